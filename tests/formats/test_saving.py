@@ -1,12 +1,15 @@
 import errno
+import itertools
 import os
 import shutil
+from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 from tests.support import TESTDATA
-from tests.support.command import assert_refused, run_cli
-from tfrewrite.formats import saving, staging
+from tests.support.command import assert_refused, run_cli, save_program
+from tfrewrite.formats import saving
 
 
 def contents(folder):
@@ -46,15 +49,69 @@ def test_other_files_are_not_replaced(tmp_path, model, output, cause):
     assert contents(tmp_path / "notes") == {"a": b"mine"}
 
 
-@pytest.mark.parametrize("can_exchange", [True, False])
-def test_earlier_saved_model_is_replaced_whole(tmp_path, model, monkeypatch, can_exchange):
-    if not can_exchange:
-        monkeypatch.setattr(staging, "_exchange", lambda *paths: False)
-    (shutil.copytree(TESTDATA / "keras2_lstm", tmp_path / "out") / "stale").write_text("")
-    for name in ("out", "new/folder"):
-        assert run_cli(model, "--target=lists", f"--output={tmp_path / name}").code == 0
-    assert contents(tmp_path / "out") == contents(tmp_path / "new/folder")
-    assert sorted(os.listdir(tmp_path)) == ["m", "new", "out"]
+MINE = ["README.md", ".git/HEAD", "variables/notes.txt", "assets/mine.txt", "assets.extra/warmup"]
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """An older model with an asset, among the user's own files."""
+    (tmp_path / "old_words.txt").write_text("a")
+    root = tf.Module()
+    root.words = tf.saved_model.Asset(str(tmp_path / "old_words.txt"))
+    folder = save_program(tmp_path / "repo", lambda x: x + 1, root, x=[2])
+    for name in MINE:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("mine")
+    return folder
+
+
+def files(folder):
+    return {name: data for name, data in contents(folder).items() if data is not False}
+
+
+def test_only_the_old_model_is_replaced(tmp_path, model, repository):
+    for name in ("README.md", ".git/HEAD", ".git/index"):
+        (model / name).parent.mkdir(exist_ok=True)
+        (model / name).write_text("the input's")
+    for output in (repository, tmp_path / "new/folder"):
+        assert run_cli(model, "--target=lists", f"--output={output}").code == 0
+    new_model = {name: data for name, data in files(tmp_path / "new/folder").items() if data != b"the input's"}
+    assert files(repository) == {**new_model, **dict.fromkeys(MINE, b"mine")}
+
+
+def test_linked_variables_of_the_old_model_stay_with_their_owner(tmp_path, model, repository):
+    shutil.move(repository / "variables", tmp_path / "shared")
+    (repository / "variables").symlink_to(tmp_path / "shared")
+    before = contents(tmp_path / "shared")
+    assert run_cli(model, "--target=lists", f"--output={repository}").code == 0
+    assert contents(tmp_path / "shared") == before
+    assert contents(repository / "variables") == contents(model / "variables")
+
+
+def test_asset_does_not_replace_a_file_of_the_user(tmp_path, repository):
+    (tmp_path / "mine.txt").write_text("b")
+    root = tf.Module()
+    root.words = tf.saved_model.Asset(str(tmp_path / "mine.txt"))
+    source, before = save_program(tmp_path / "m", lambda x: x + 1, root, x=[2]), contents(repository)
+    assert_refused(run_cli(source, "--target=lists", f"--output={repository}"), "mine.txt")
+    assert contents(repository) == before
+
+
+@pytest.mark.parametrize("step", range(8))
+def test_failure_or_kill_at_any_move_loses_nothing(model, repository, monkeypatch, step):
+    before, moves, at_kill = contents(repository), itertools.count(), {}
+
+    def replace(source, destination, replace=Path.replace):
+        if next(moves) == step:
+            at_kill.update(files(repository))
+            raise OSError(errno.EIO, "Input/output error")
+        return replace(source, destination)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    assert_refused(run_cli(model, "--target=lists", f"--output={repository}"), "Input/output error")
+    assert contents(repository) == before
+    assert all(at_kill[name] == b"mine" for name in MINE) and set(files(repository).values()) <= set(at_kill.values())
+    assert ("saved_model.pb" in at_kill) == (step == 0)
 
 
 @pytest.mark.parametrize("output", ["out", "out.pb", "new/out.pbtxt"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
@@ -26,16 +27,15 @@ def entries(model: Model) -> list[Path]:
     ]
 
 
+def assets_of(meta_graph: Any) -> list[Any]:
+    packed = meta_graph.collection_def.get("saved_model_assets")
+    listed = packed.any_list.value if packed else ()
+    return [*meta_graph.asset_file_def, *(AssetFileDef.FromString(each.value) for each in listed)]
+
+
 def validate(saved: SavedModel, shown: Path) -> None:
     """A copy of broken files would be a broken result, and only its first user would find out."""
-    meta_graph = saved.meta_graph
-    packed = meta_graph.collection_def.get("saved_model_assets")
-    assets = (
-        [*meta_graph.asset_file_def, *(AssetFileDef.FromString(a.value) for a in packed.any_list.value)]
-        if packed
-        else meta_graph.asset_file_def
-    )
-    for asset in assets:
+    for asset in assets_of(saved.meta_graph):
         file = saved.folder / "assets" / asset.filename
         if not file.exists():
             raise ModelError(f"'{shown}' lacks its asset 'assets/{asset.filename}'. Copy the whole folder.")

@@ -1,4 +1,4 @@
-"""Writes a model, and never over anything that is not an earlier output."""
+"""Writes a model, and never over anything but an earlier model."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from google.protobuf import message, text_format
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfrewrite.diagnostics import ModelError, UsageError
-from tfrewrite.formats import finding, saved_files, saved_model, staging
+from tfrewrite.formats import finding, replacing, saved_files, saved_model, staging
 from tfrewrite.formats.parsing import MAX_PROTO_BYTES
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.writing import copy_except
@@ -38,7 +38,10 @@ def check_destination(path: Path, source: Model | Path) -> None:
             if target.exists() and not target.is_file():
                 raise UsageError(f"The output '{path}' is a {'folder' if target.is_dir() else 'special file'}.")
         elif target.is_dir():
-            if any(target.iterdir()) and not finding.saved_model_file(target):
+            was_killed = any(
+                target.glob(f"{staging.PREFIX}*/new")
+            )  # between the old model's going and the new's coming
+            if any(target.iterdir()) and not finding.saved_model_file(target) and not was_killed:
                 raise UsageError(f"The output '{path}' is a folder that holds other files, so it is not replaced.")
         elif target.exists():
             raise UsageError(f"The output '{path}' is a file, and a SavedModel is a folder.")
@@ -62,8 +65,7 @@ def _is_within(path: Path, other: Path) -> bool:
 
 def save(model: Model, path: Path) -> None:
     """For a GraphDef's path, the model must hold no variables."""
-    check_destination(path, model)
-    with _writing(path), staging.staged(Path(os.path.realpath(path))) as staged:
+    with _staged(path, model) as staged:
         if path.suffix.lower() == ".pbtxt":
             _check_size(sum(len(_serialize(node)) for node in model.graph_def.node))
             with staged.open("w", encoding="utf-8", newline="\n") as stream:
@@ -76,9 +78,21 @@ def save(model: Model, path: Path) -> None:
 
 
 def save_flatbuffer(flatbuffer: bytes, path: Path, source: Model) -> None:
-    check_destination(path, source)
-    with _writing(path), staging.staged(Path(os.path.realpath(path))) as staged:
+    with _staged(path, source) as staged:
         staged.write_bytes(flatbuffer)
+
+
+@contextlib.contextmanager
+def _staged(path: Path, source: Model) -> Iterator[Path]:
+    """Yields where to write the file or folder that becomes `path` if the block ends well."""
+    check_destination(path, source)
+    target = Path(os.path.realpath(path))
+    is_folder = target.is_dir()
+    with _writing(path), staging.workspace(target if is_folder else target.parent) as scratch:
+        new = scratch / "new"
+        yield new
+        staging.flush(new)
+        staging.move_all(replacing.plan_moves(new, target, scratch) if is_folder else [(new, target)])
 
 
 def write_graph_def(graph_def: Any, file: Path) -> None:
