@@ -29,3 +29,9 @@ def test_unexpected_exception_is_passed_on():
 def test_without_fork_a_job_is_a_process_of_its_own(monkeypatch):
     monkeypatch.setattr(jobs, "_CAN_FORK", False)
     assert jobs.call(os.getppid, seconds=300) == os.getpid()
+
+
+def test_onednn_is_off_whatever_the_user_has_set(monkeypatch):
+    jobs.stop_servers()
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
+    assert jobs.call(os.getenv, "TF_ENABLE_ONEDNN_OPTS", seconds=300) == "0"

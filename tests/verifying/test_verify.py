@@ -61,13 +61,18 @@ def test_state_that_leaks_between_calls_is_caught(tmp_path):
     )
 
 
-def test_wrong_conversion_is_caught_and_the_tolerance_can_be_set(tmp_path):
+def test_wrong_conversion_is_caught(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.nn.softplus(x), x=[None])
     np.savez(tmp_path / "large.npz", x=np.array([100.0, 1.0]))
-    command = ("--check", model, f"--verify_inputs={tmp_path / 'large.npz'}")
-    code, report = run_json(*command)
+    code, report = run_json("--check", model, f"--verify_inputs={tmp_path / 'large.npz'}")
     assert code == 3 and "large.npz" in report["message"] and "not 100" in report["message"]
-    assert run_cli(*command, "--rtol=0.2").code == run_cli(*command, "--atol=20").code == 0
+
+
+def test_tolerance_can_be_set():
+    original, result = graph_of(lambda x: x * 1.0), tfrewrite.rewrite(graph_of(lambda x: x * 1.1), target="lists")
+    settings = {}, {"rtol": 0.2}, {"atol": 20}, {"atol": 5}
+    verdicts = [tfrewrite.verify(original, result, verify_inputs={"x": [[100, 1]]}, **each).ok for each in settings]
+    assert verdicts == [False, True, True, False]
 
 
 def test_every_signature_is_run_and_state_carries_over(tmp_path):

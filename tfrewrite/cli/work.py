@@ -45,6 +45,7 @@ def _tensorflow(servers: int) -> Iterator[None]:
         yield
         return
     progress.step("importing TensorFlow")
+    os.environ.update(jobs.ENVIRONMENT)
     gc.disable()  # the import makes a million objects and no garbage
     try:
         importlib.import_module("tfrewrite.api")

@@ -22,6 +22,8 @@ from tfrewrite.diagnostics import first_line
 from tfrewrite.isolation import server
 
 _CAN_FORK = hasattr(os, "fork")
+ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "0"}
+"""oneDNN's answers depend on the CPU, and for some inputs change from run to run. TensorFlow reads this on import."""
 _PRELUDE = "import socket, sys, pathlib; sys.path[:] = sys.argv[2:]; from tfrewrite.isolation import server; "
 
 
@@ -121,6 +123,7 @@ def _spawn_server() -> _Server:
             _python("server.serve(socket.socket(fileno=int(sys.argv[1])))", theirs.fileno()),
             pass_fds=[theirs.fileno()],
             start_new_session=True,
+            env={**os.environ, **ENVIRONMENT},
         )
     _servers.append(_Server(ours, process.wait))
     return _servers[-1]
@@ -149,7 +152,7 @@ def _ask_server(request: server.Request, may_retry: bool = True) -> int | None:
 def _run_alone(request: server.Request) -> int | None:
     try:
         command = _python("server.run_job(pathlib.Path(sys.argv[1]))", request.folder)
-        return subprocess.run(command, timeout=request.seconds).returncode
+        return subprocess.run(command, timeout=request.seconds, env={**os.environ, **ENVIRONMENT}).returncode
     except subprocess.TimeoutExpired:
         return None
 
