@@ -5,4 +5,4 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # its answers depend on the CPU
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.helpers")

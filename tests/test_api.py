@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfrewrite
-from tests.support import ROOT, TESTDATA, LiteRunner, assert_same, convert, floats, trace
+from tests.helpers import ROOT, TESTDATA, LiteRunner, assert_same, convert, floats, trace
 
 
 def test_import_is_light():

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import tfrewrite
-from tests.support import TESTDATA
-from tests.support.command import run_cli, save_program
+from tests.helpers import TESTDATA
+from tests.helpers.command import run_cli, save_program
 
 NAMES = """Error GraphImportConfig MismatchError ModelError Report Result UnsupportedError UsageError check rewrite
 to_tflite verify"""

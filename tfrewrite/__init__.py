@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tfrewrite.config.import_config import GraphImportConfig
-from tfrewrite.diagnostics import Error, MismatchError, ModelError, UnsupportedError, UsageError
 from tfrewrite.report.findings import Report
+from tfrewrite.support.config.import_config import GraphImportConfig
+from tfrewrite.support.diagnostics import Error, MismatchError, ModelError, UnsupportedError, UsageError
 
 if TYPE_CHECKING:
     from tfrewrite.api import Result, check, rewrite, to_tflite, verify

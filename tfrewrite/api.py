@@ -8,15 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tfrewrite import assessing, progress
-from tfrewrite.assessing import Assessment, Candidate
-from tfrewrite.checking import safety
-from tfrewrite.config.import_config import GraphImportConfig
-from tfrewrite.config.options import Options
-from tfrewrite.diagnostics import Error, MismatchError, UnsupportedError, UsageError
-from tfrewrite.formats import freezing, loading, saving
+from tfrewrite.driver import stages
+from tfrewrite.driver.stages import Assessment, Candidate
+from tfrewrite.frontend.formats import freezing, loading, saving
 from tfrewrite.ir.model import Model
 from tfrewrite.report.findings import Report
+from tfrewrite.runtimes import safety
+from tfrewrite.support import progress
+from tfrewrite.support.config.import_config import GraphImportConfig
+from tfrewrite.support.config.options import Options
+from tfrewrite.support.diagnostics import Error, MismatchError, UnsupportedError, UsageError
 
 
 class Result:
@@ -33,7 +34,7 @@ class Result:
     @cached_property
     def report(self) -> Report:
         """The check of the result against the target. It runs when it is first read."""
-        return self._converted.report if "_converted" in vars(self) else assessing.assess(self._candidate).report
+        return self._converted.report if "_converted" in vars(self) else stages.assess(self._candidate).report
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a GraphDef for `.pb` and `.pbtxt`, the converted model for `.tflite`, and otherwise a SavedModel."""
@@ -56,7 +57,7 @@ class Result:
     @cached_property
     def _converted(self) -> Assessment:
         self._candidate.options.require_converter()
-        return assessing.assess(self._candidate, makes_flatbuffer=True)
+        return stages.assess(self._candidate, makes_flatbuffer=True)
 
     def _flatbuffer(self) -> bytes:
         if not self._converted.report.ok or self._converted.flatbuffer is None:
@@ -73,7 +74,7 @@ def rewrite(model: Any, config: GraphImportConfig | None = None, **options: Any)
 
 def check(model: Any, config: GraphImportConfig | None = None, **options: Any) -> Report:
     """Reports what keeps a model, as it is, from the target."""
-    return assessing.assess(Candidate.as_it_is(*_load(model, config, options))).report
+    return stages.assess(Candidate.as_it_is(*_load(model, config, options))).report
 
 
 def verify(model: Any, result: Result, **options: Any) -> Report:
@@ -83,7 +84,7 @@ def verify(model: Any, result: Result, **options: Any) -> Report:
     candidate = result._candidate
     inherited = vars(candidate.options)
     label, source, _, settings = _load(model, candidate.config, {**inherited, **options, "verify": True})
-    return assessing.assess(replace(candidate, label=label, source=source, options=settings)).report
+    return stages.assess(replace(candidate, label=label, source=source, options=settings)).report
 
 
 def to_tflite(model: Any, config: GraphImportConfig | None = None, **options: Any) -> bytes:

@@ -5,7 +5,7 @@ import sys
 import pytest
 import tensorflow as tf
 
-from tests.support import ROOT, TESTDATA, floats, run_cli, trace
+from tests.helpers import ROOT, TESTDATA, floats, run_cli, trace
 
 
 @pytest.mark.parametrize(("args", "code"), [(["--help"], 0), (["m", "--input_shapes=x"], 2), (["--inptu_arrays=x"], 2)])

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import ROOT
-from tests.support.command import assert_refused, run_cli
+from tests.helpers import ROOT
+from tests.helpers.command import assert_refused, run_cli
 from tfrewrite import UsageError
 from tfrewrite.cli import flags
 

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from tests.support import ROOT, run_cli
+from tests.helpers import ROOT, run_cli
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from tests.support import ROOT, TESTDATA
-from tests.support.command import run_cli, save_program
+from tests.helpers import ROOT, TESTDATA
+from tests.helpers.command import run_cli, save_program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -7,9 +7,9 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import tfrewrite
-from tests.support import TESTDATA, LiteRunner, assert_same, floats, run_saved_model
-from tests.support.command import assert_refused, run_cli, run_json, save_program
-from tfrewrite.checking.targets import Judge
+from tests.helpers import TESTDATA, LiteRunner, assert_same, floats, run_saved_model
+from tests.helpers.command import assert_refused, run_cli, run_json, save_program
+from tfrewrite.targets.common.judge import Judge
 
 
 def keys_of(flatbuffer):

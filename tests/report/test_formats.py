@@ -4,15 +4,15 @@ from xml.etree import ElementTree
 import pytest
 import tensorflow as tf
 
-from tests.support import TESTDATA
-from tests.support.command import run_cli, run_json, save_program
-from tfrewrite import pipeline
-from tfrewrite.diagnostics import Blocker, Origin
+from tests.helpers import TESTDATA
+from tests.helpers.command import run_cli, run_json, save_program
+from tfrewrite.driver import pipeline
 from tfrewrite.report.findings import Report
 from tfrewrite.report.json_format import render_json
 from tfrewrite.report.junit import render_junit
 from tfrewrite.report.markdown import render_markdown
 from tfrewrite.report.text import render_text
+from tfrewrite.support.diagnostics import Blocker, Origin
 
 NASTY = 'a|b <img src=x> ]]> & "q" `c` *d* _e_ [f](g) @h \x1b[2J\n# é\udcff'
 

@@ -3,9 +3,9 @@ import pytest
 import tensorflow as tf
 
 import tfrewrite
-from tests.support import TESTDATA, floats, trace
-from tests.support.command import assert_refused, run_cli, run_json, save_program
-from tfrewrite import pipeline
+from tests.helpers import TESTDATA, floats, trace
+from tests.helpers.command import assert_refused, run_cli, run_json, save_program
+from tfrewrite.driver import pipeline
 
 INTS = tf.TensorSpec([None], tf.int32)
 

@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from tfrewrite.config import text_files
-from tfrewrite.diagnostics import UsageError
+from tfrewrite.support.config import text_files
+from tfrewrite.support.diagnostics import UsageError
 
 _MAX_FILES = 100
 

@@ -11,9 +11,9 @@ from typing import Any
 from absl import flags
 
 from tfrewrite.cli import flagfiles
-from tfrewrite.config.import_config import GraphImportConfig
-from tfrewrite.config.options import QUANTIZATIONS, TARGETS, Options, read_supported_ops
-from tfrewrite.diagnostics import UsageError, suggest
+from tfrewrite.support.config.import_config import GraphImportConfig
+from tfrewrite.support.config.options import QUANTIZATIONS, TARGETS, Options, read_supported_ops
+from tfrewrite.support.diagnostics import UsageError, suggest
 
 _USAGE = """\
 usage: tfrewrite MODEL --output=PATH [flags]   rewrite, check the result, write it

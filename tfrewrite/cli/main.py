@@ -10,12 +10,12 @@ import sys
 from importlib import metadata
 
 from tfrewrite.cli import flags, terminal, work
-from tfrewrite.diagnostics import Error
 from tfrewrite.report.findings import Report
 from tfrewrite.report.json_format import render_json
 from tfrewrite.report.junit import render_junit
 from tfrewrite.report.markdown import render_markdown
 from tfrewrite.report.text import printable, render_text
+from tfrewrite.support.diagnostics import Error
 
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO
 
-from tfrewrite import progress
 from tfrewrite.report.text import printable
+from tfrewrite.support import progress
 
 
 def is_interactive(stream: TextIO) -> bool:

@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tfrewrite import progress
 from tfrewrite.cli.flags import Command
-from tfrewrite.diagnostics import Error, UnsupportedError, first_line
-from tfrewrite.formats import finding
-from tfrewrite.isolation import jobs
+from tfrewrite.frontend.formats import searching
 from tfrewrite.report.findings import Report
+from tfrewrite.support import progress
+from tfrewrite.support.diagnostics import Error, UnsupportedError, first_line
+from tfrewrite.support.isolation import jobs
 
 # A model's check is several child processes in a row, each with the time limit to itself.
 _STEPS_PER_MODEL = 10
@@ -35,7 +35,7 @@ def reports_for(command: Command) -> list[Report]:
 
 def _models_in(path: str) -> list[str]:
     """A folder with no model in it stands for itself, so that it is reported."""
-    return (finding.find_models(path) if os.path.isdir(path) else []) or [path]
+    return (searching.find_models(path) if os.path.isdir(path) else []) or [path]
 
 
 @contextlib.contextmanager
@@ -119,7 +119,7 @@ def _guarded(model: str, command: Command) -> Report:
 
 def _process(model: str, command: Command) -> Report:
     from tfrewrite import api
-    from tfrewrite.formats import saving
+    from tfrewrite.frontend.formats import saving
 
     if command.check:
         return api.check(model, command.config, **command.keywords)

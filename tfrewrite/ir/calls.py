@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 import tensorflow as tf
 
-from tfrewrite import tf_private
-from tfrewrite.config.grammar import Shape
 from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.support import tf_private
+from tfrewrite.support.config.grammar import Shape
 
 LOOPS = ("While", "StatelessWhile")
 IFS = ("If", "StatelessIf")

@@ -14,11 +14,11 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfrewrite import tf_private
-from tfrewrite.config.grammar import Shape, format_shape
-from tfrewrite.diagnostics import ModelError, Origin
 from tfrewrite.ir import attrs
 from tfrewrite.ir.facts import Fact, refine_shape
+from tfrewrite.support import tf_private
+from tfrewrite.support.config.grammar import Shape, format_shape
+from tfrewrite.support.diagnostics import ModelError, Origin
 
 _NO_PROTO = NodeDef()
 BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")

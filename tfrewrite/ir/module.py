@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.config.grammar import Shape
-from tfrewrite.diagnostics import Notes
 from tfrewrite.ir.attrs import shape_to_proto
 from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.diagnostics import Notes
 
 
 @dataclass(frozen=True)

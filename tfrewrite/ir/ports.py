@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrewrite.diagnostics import ModelError
 from tfrewrite.ir.attrs import dtype_from_enum
 from tfrewrite.ir.graph import Node
+from tfrewrite.support.diagnostics import ModelError
 
 MAX_OUTPUTS = 100_000
 

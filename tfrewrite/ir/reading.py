@@ -8,12 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite import tf_private
-from tfrewrite.diagnostics import ModelError, Origin
 from tfrewrite.ir import attrs, calls, ports
 from tfrewrite.ir.facts import Fact, VariableContent, refine_shape
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module, split_tensor_name
+from tfrewrite.support import tf_private
+from tfrewrite.support.diagnostics import ModelError, Origin
 
 MAX_NESTING = 64
 MAX_EXPANDED_NODES = 2_000_000

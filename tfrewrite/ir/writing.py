@@ -11,14 +11,14 @@ import tensorflow as tf
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.function_pb2 import FunctionDef
 
-from tfrewrite import tf_private
-from tfrewrite.config.grammar import Shape
 from tfrewrite.ir import attrs, calls, ports
 from tfrewrite.ir.copying import identity
 from tfrewrite.ir.facts import VariableContent
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module, split_tensor_name
 from tfrewrite.ir.reading import FUNCTION_ATTRS
+from tfrewrite.support import tf_private
+from tfrewrite.support.config.grammar import Shape
 
 
 def write_graph_def(module: Module, graph_def: Any, spells_out_defaults: bool) -> None:

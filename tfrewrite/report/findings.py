@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfrewrite.diagnostics import Blocker
+from tfrewrite.support.diagnostics import Blocker
 
 _EXIT_CODES = {"ok": 0, "unsupported": 1, "incomplete": 1, "error": 2, "mismatch": 3}
 INTERNAL_ERROR = 4

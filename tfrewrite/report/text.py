@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfrewrite.config.grammar import format_shape
+from tfrewrite.support.config.grammar import format_shape
 
 if TYPE_CHECKING:
     from tfrewrite.report.findings import Report

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.checking.shapes_to_try import Clues, Shapes, shapes_to_try
-from tfrewrite.config.grammar import format_shape
+from tfrewrite.ir.analysis.input_shapes import Clues, Shapes, shapes_to_try
+from tfrewrite.support.config.grammar import format_shape
 
 MAX_GENERATED_BYTES = 2**28
 # A batch and a length. They shrink as well as grow, so that stale buffers show, and one loop outlasts several chunks.

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.config.grammar import format_shape
-from tfrewrite.diagnostics import UsageError, first_line
 from tfrewrite.ir.facts import compatible
 from tfrewrite.ir.module import Port, Signature
+from tfrewrite.support.config.grammar import format_shape
+from tfrewrite.support.diagnostics import UsageError, first_line
 from tfrewrite.verifying.feeds import Feed
 
 MAX_FILE_BYTES = 2**31

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from tfrewrite.checking.shapes_to_try import clues_for
 from tfrewrite.ir import calls
+from tfrewrite.ir.analysis.input_shapes import clues_for
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature, split_tensor_name
 from tfrewrite.verifying.feeds import Generator

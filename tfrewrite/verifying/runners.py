@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrewrite.checking import messages
-from tfrewrite.formats.handover import Handover
-from tfrewrite.tf_private import lite, registries
+from tfrewrite.runtimes import messages
+from tfrewrite.runtimes.model_files import Handover
+from tfrewrite.support.tf_private import lite, registries
 from tfrewrite.verifying.feeds import FLOAT_STYLES, ROUNDS, Feed, Generator, Recipe
 
 _FIRST_ATTEMPTS, _LATER_ATTEMPTS = 200, 40

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from tfrewrite import progress
-from tfrewrite.checking import safety
-from tfrewrite.config.options import Options
-from tfrewrite.formats.handover import Handover, custom_op_defs, hand_over
-from tfrewrite.importer.exporting import export_model
+from tfrewrite.frontend.exporting import export_model
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Signature
-from tfrewrite.isolation import jobs
+from tfrewrite.runtimes import safety
+from tfrewrite.runtimes.model_files import Handover, custom_op_defs, hand_over
+from tfrewrite.support import progress
+from tfrewrite.support.config.options import Options
+from tfrewrite.support.isolation import jobs
 from tfrewrite.verifying import original, runners
 from tfrewrite.verifying.comparison import Difference, Tolerance, is_inexact, peak_of
 from tfrewrite.verifying.feeds import Feed

@@ -1,0 +1,27 @@
+import pytest
+import tensorflow as tf
+
+import tfrewrite
+from tests.helpers import LiteRunner, convert, floats, trace
+from tests.helpers.repairs import assert_left_alone, assert_repairs
+
+
+def program(x):
+    filters = floats(2, 3, 3, 2)
+    return tf.nn.conv2d(x, filters, 2, "SAME"), tf.nn.depthwise_conv2d(x, filters, [1] * 4, "VALID")
+
+
+@pytest.mark.parametrize("shape", [[None] * 4, [1, None, None, None], None])
+def test_unknown_channels(shape):
+    feeds = {"x": floats(1, 5, 4, 3)}, {"x": floats(1, 3, 7, 3)}
+    assert_repairs("Conv2D DepthwiseConv2dNative", program, *feeds, shapes={"x": shape}, error=1e-5)
+
+
+def test_other_channel_count_fails():
+    run = LiteRunner(convert(tfrewrite.rewrite(*trace(program, {"x": floats(1, 4, 4, 3)}))))
+    with pytest.raises(RuntimeError):
+        run(x=floats(1, 4, 4, 6))
+
+
+def test_known_channels_stay():
+    assert_left_alone(program, {"x": floats(1, 5, 4, 3)}, {"x": [None, None, None, 3]})

@@ -1,0 +1,90 @@
+import math
+
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import (
+    convert,
+    floats,
+)
+from tests.helpers.repairs import assert_declines, assert_repairs, examples
+
+LENGTHS = st.sampled_from([1, 2, 3, 4, 5, 6, 16, 30, 512, 2048])
+
+
+def unit(result, length):
+    """The bound is for results whose typical size is 1."""
+    return tf.math.real(result) * length**-0.5, tf.math.imag(result) * length**-0.5
+
+
+@examples(6)
+@given(n=LENGTHS, surplus=st.integers(-2, 2), rank=st.integers(1, 3))
+def test_one_dimension(n, surplus, rank):
+    def program(x):
+        z = tf.complex(x, x * x - 1)
+        whole = tf.ensure_shape(z, [None] * (rank - 1) + [length])
+        forward = unit(tf.signal.rfft(x, [n]), n), unit(tf.signal.fft(whole), length)
+        return forward, tf.signal.irfft(z, [n]) * n**0.5, unit(tf.signal.ifft(whole), 1 / length)
+
+    length = max(n + surplus, 1)
+    feeds = [{"x": floats(*batch[: rank - 1], length)} for batch in ((2, 3), (1, 1))]
+    assert_repairs("FFT IFFT IRFFT", program, *feeds, error=1e-5)
+
+
+@pytest.mark.parametrize("n", [400, 513, 960])
+def test_long_lengths_that_are_no_power_of_two(n):
+    def program(x):
+        spectrum = tf.signal.rfft(x, [n])
+        return unit(spectrum, n), tf.signal.irfft(spectrum, [n])
+
+    assert_repairs("RFFT IRFFT", program, {"x": floats(2, n)}, shapes={"x": [None, n]})
+
+
+@pytest.mark.parametrize("lengths", [(3, 4), (4, 6), (2, 3, 5)])
+def test_several_dimensions(lengths):
+    def program(x):
+        z, size = tf.complex(x, x * x - 1), math.prod(lengths)
+        rfft, irfft, fft, ifft = (
+            getattr(tf.signal, f"{name}{len(lengths)}d") for name in ("rfft", "irfft", "fft", "ifft")
+        )
+        return unit(rfft(x, lengths), size), irfft(rfft(x, lengths), lengths), unit(fft(z), size), unit(ifft(z), 1)
+
+    shape = [length + 1 for length in lengths]
+    assert_repairs("", program, {"x": floats(2, *shape)}, {"x": floats(1, *shape)}, shapes={"x": [None, *shape]})
+
+
+def test_unknown_rank():
+    def program(x):
+        return tf.raw_ops.IRFFT(input=tf.raw_ops.RFFT(input=x, fft_length=[6]), fft_length=[6])
+
+    assert_repairs("RFFT IRFFT", program, {"x": floats(2, 7)}, shapes={"x": None})
+
+
+@pytest.mark.parametrize(("frame", "step", "length"), [(16, 4, 16), (20, 8, 20), (12, 6, None)])
+def test_masking_a_spectrogram(frame, step, length):
+    def program(x):
+        spectrum = tf.signal.stft(x, frame, step, length)
+        masked = spectrum * tf.cast(tf.sigmoid(tf.abs(spectrum)), tf.complex64)
+        return tf.signal.inverse_stft(masked, frame, step, length, tf.signal.inverse_stft_window_fn(step))
+
+    assert_repairs("IRFFT", program, {"x": floats(2, 70)}, {"x": floats(1, 33)})
+
+
+def test_cosine_transform():
+    def program(x):
+        return tf.signal.mfccs_from_log_mel_spectrograms(x), tf.signal.idct(x, norm="ortho")
+
+    assert_repairs("RFFT", program, {"x": floats(2, 3, 40)}, shapes={"x": [None, None, 40]})
+
+
+def test_power_of_two_needs_no_matrix():
+    feed = {"x": floats(1, 2049)}
+    result = assert_repairs("IRFFT", lambda x: tf.signal.irfft(tf.cast(x, tf.complex64), [4096]), feed)
+    assert len(convert(result)) < 100_000
+
+
+@pytest.mark.parametrize(("length", "reason"), [(None, "not constant"), ([300_001], "the limit is 262,144")])
+def test_declines(length, reason):
+    assert_declines("RFFT", reason, lambda x: tf.abs(tf.signal.rfft(x, length)), {"x": floats(2, 6)})

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tfrewrite
+from tests.helpers import LiteRunner, convert, floats, ints, trace
+from tests.helpers.repairs import assert_declines, assert_repairs, examples
+
+
+def boxes_for(count):
+    """Many end exactly on the edge of the image, where one rounding decides."""
+    rng = np.random.default_rng(count)
+    corners = rng.uniform(-0.2, 1.2, (count, 4))
+    return np.where(rng.random((count, 4)) < 0.5, rng.choice([0, 0.5, 1], (count, 4)), corners).astype(np.float32)
+
+
+@examples(7)
+@given(
+    size=st.tuples(st.integers(1, 14), st.integers(1, 14)),
+    method=st.sampled_from(["bilinear", "nearest"]),
+    outside=st.sampled_from([0.0, -2.5]),
+    dtype=st.sampled_from([np.float32, np.uint8]),
+    is_static=st.booleans(),
+)
+def test_crop_and_resize(size, method, outside, dtype, is_static):
+    def program(x, boxes, images):
+        return tf.image.crop_and_resize(x, boxes, images, size, method, outside)
+
+    cases = [((2, 11, 8, 3), 60), ((1, 1, 6, 1), 9), ((1, 3, 3, 1), 0)][: 1 if is_static else 3]
+    feeds = [
+        {"x": np.abs(floats(*shape)).astype(dtype), "boxes": boxes_for(count), "images": ints(range(count)) % shape[0]}
+        for shape, count in cases
+    ]
+    shapes = {name: value.shape for name, value in feeds[0].items()} if is_static else None
+    assert_repairs("CropAndResize", program, *feeds, shapes=shapes)
+
+
+def test_box_of_a_missing_image_fails():
+    feed = {"x": floats(1, 3, 3, 1), "images": ints([0])}
+    graph = trace(lambda x, images: tf.image.crop_and_resize(x, [[0, 0, 1, 1]], images, [2, 2]), feed)
+    for image in (-1, 1):
+        with pytest.raises(RuntimeError):
+            LiteRunner(convert(tfrewrite.rewrite(*graph)))(x=feed["x"], images=ints([image]))
+
+
+def test_crop_size_must_be_constant():
+    def program(x, size):
+        return tf.image.crop_and_resize(x, [[0, 0, 1, 1]], [0], size)
+
+    assert_declines("CropAndResize", "not constant", program, {"x": floats(1, 3, 3, 1), "size": ints([2, 2])})
+
+
+@pytest.mark.parametrize("mode", [{}, {"align_corners": True}, {"half_pixel_centers": True}], ids=str)
+def test_resizes(mode):
+    def program(x, size):
+        labels = tf.cast(x * 1e8, tf.int32)
+        resizes = (tf.raw_ops.ResizeBicubic, x), (tf.raw_ops.ResizeNearestNeighbor, labels)
+        return [resize(images=images, size=each, **mode) for resize, images in resizes for each in (size, [7, 3])]
+
+    cases = ((2, 5, 6, 2), (11, 4)), ((1, 1, 9, 1), (3, 1)), ((1, 14, 10, 3), (6, 23))
+    feeds = [{"x": floats(*shape), "size": ints(size)} for shape, size in cases]
+    assert_repairs("ResizeBicubic ResizeNearestNeighbor", program, *feeds)

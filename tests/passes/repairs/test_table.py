@@ -1,0 +1,51 @@
+import re
+
+import tensorflow as tf
+
+import tfrewrite
+from tests.helpers import ROOT, floats, ops_in, trace
+from tests.helpers.repairs import notes_of
+from tfrewrite.passes.repairs.building import MAX_TABLE_SIZE
+from tfrewrite.passes.repairs.rules import RULES
+from tfrewrite.support import tf_private
+
+MANUAL = (ROOT / "docs" / "repairs.md").read_text(encoding="utf-8")
+
+
+def test_manual_lists_every_rule_with_its_bound():
+    rows = re.findall(r"^\| (`.*?`) \|.*\| ([\de.-]+) \|$", MANUAL, re.MULTILINE)
+    documented = [(sorted(re.findall(r"\w+", ops)), float(error)) for ops, error in rows]
+    assert sorted(documented) == sorted((sorted(rule.ops), rule.error) for rule in RULES)
+    assert f"{MAX_TABLE_SIZE:,} elements" in MANUAL
+
+
+def test_rules_name_real_ops():
+    assert not [op for rule in RULES for op in rule.ops if tf_private.op_def(op) is None]
+
+
+def test_each_repair_is_noted_once_under_the_users_node():
+    notes = notes_of(
+        *trace(
+            lambda x: tf.function(lambda x: tf.raw_ops.IRFFT(input=tf.complex(x, x), fft_length=[6]))(x),
+            {"x": floats(4)},
+        )
+    )
+    noted = [(repair.op, repair.origin.name) for repair in notes.repairs]
+    assert noted == [("Complex", "Complex"), ("IRFFT", "IRFFT")]
+    assert notes.rewritten["IRFFT"] == 1 and all(repair.origin.function for repair in notes.repairs)
+
+
+def test_repairs_follow_the_target_unless_told():
+    graph = trace(lambda x: tf.acos(x), {"x": floats(2)})
+    settings = {}, {"repair_ops": False}, {"target": "lists"}, {"target": "lists", "repair_ops": True}
+    assert [ops_in(tfrewrite.rewrite(*graph, **each).graph_def)["Acos"] for each in settings] == [0, 1, 1, 0]
+
+
+def test_long_chain_of_constants_needs_no_recursion():
+    def program(x):
+        zero = tf.constant(0.0)
+        for _ in range(1100):
+            zero = tf.identity(-zero)
+        return x + tf.acos(zero)
+
+    assert not notes_of(*trace(program, {"x": floats(2)})).repairs

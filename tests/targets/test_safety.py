@@ -1,0 +1,47 @@
+import pytest
+import tensorflow as tf
+
+from tests.helpers.command import run_json, save_program
+
+
+class WritesWhenLoaded(tf.saved_model.experimental.TrackableResource):
+    def __init__(self, path):
+        super().__init__()
+        self._path = path
+
+    def _create_resource(self):
+        return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="unused")
+
+    def _initialize(self):
+        tf.io.write_file(self._path, "loaded")
+        return tf.constant(0)
+
+
+@pytest.mark.parametrize("how", ["write_file", "print"])
+def test_verifying_writes_no_file_unless_allowed(tmp_path, how):
+    mark = tmp_path / "mark"
+
+    def program(x):
+        tf.io.write_file(str(mark), "ran") if how == "write_file" else tf.print(x, output_stream=f"file://{mark}")
+        return x + 1
+
+    command = (save_program(tmp_path / "m", program, x=[2]), "--target=lists", "--verify")
+    code, report = run_json(*command)
+    assert (code, report["status"], mark.exists()) == (1, "incomplete", False)
+    assert "--allow_unsafe_ops" in report["message"]
+    assert run_json(*command, "--allow_unsafe_ops")[0] == 0 and mark.exists()
+
+
+def test_python_is_not_called(tmp_path):
+    model = save_program(tmp_path / "m", lambda x: tf.numpy_function(abs, [x], tf.float32), x=[2])
+    assert "would run PyFunc" in run_json(model, "--target=lists", "--verify")[1]["message"]
+
+
+@pytest.mark.parametrize("flag", ["--target=tflite", "--target=xla", "--target=stablehlo", "--verify"])
+def test_no_target_runs_an_initializer_that_writes(tmp_path, flag):
+    root, mark = tf.Module(), tmp_path / "mark"
+    root.resource = WritesWhenLoaded(str(mark))
+    model = save_program(tmp_path / "m", lambda x: x + 1, root, x=[2])
+    code, report = run_json("--check", model, flag)
+    assert (code, report["status"], mark.exists()) == (1, "incomplete", False)
+    assert "loading the model would run WriteFile" in report["message"]

@@ -1,1 +1,0 @@
-"""What keeps a model from its target."""

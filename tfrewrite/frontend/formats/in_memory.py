@@ -1,0 +1,32 @@
+"""Keras models and concrete functions become a SavedModel in a temporary folder, so that their state survives."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+from tfrewrite.support.diagnostics import ModelError, first_line
+
+
+def is_keras_model(source: Any) -> bool:
+    return any(kind.__name__ == "Model" and "keras" in kind.__module__ for kind in type(source).__mro__)
+
+
+def export(source: Any) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="tfrewrite-")
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # Keras prints its endpoints
+            if is_keras_model(source):
+                source.export(folder.name)
+            else:
+                root = tf.Module()
+                root.captured = list(source.variables)
+                tf.saved_model.save(root, folder.name, signatures=source)
+    except Exception as error:  # the user's own layers run here, and may raise anything
+        folder.cleanup()
+        raise ModelError(f"The model cannot be saved as a SavedModel: {first_line(error)}") from error
+    return folder

@@ -1,0 +1,70 @@
+"""Turns a model's protos into a module that holds what the config asks for."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfrewrite.frontend.importer import meta_graph
+from tfrewrite.frontend.importer.binding import Binder
+from tfrewrite.frontend.importer.defaults import unfetchable_nodes
+from tfrewrite.frontend.importer.unfrozen import check_frozen
+from tfrewrite.ir import calls
+from tfrewrite.ir.analysis.inference import infer_shapes
+from tfrewrite.ir.graph import Node
+from tfrewrite.ir.model import Model
+from tfrewrite.ir.module import Module
+from tfrewrite.ir.reading import Reader
+from tfrewrite.passes.cleanup.dead_code import remove_dead_code
+from tfrewrite.passes.control_flow.branches import fold_known_branches
+from tfrewrite.support.config.import_config import GraphImportConfig
+from tfrewrite.support.diagnostics import ModelError
+
+
+def import_model(model: Model, config: GraphImportConfig, single_batch: bool = False) -> Module:
+    saved = model.saved_model.meta_graph if model.saved_model else None
+    custom_ops = saved.meta_info_def.stripped_op_list.op if saved else ()
+    reader = Reader(model.graph_def, custom_ops, meta_graph.public_functions(saved) if saved else ())
+    module = reader.module
+    module.uses_shape_functions = config.enable_shape_inference
+    module.keeps_unused_functions = saved is not None or not config.prune_unused_nodes
+    Binder(reader, config, single_batch).bind(model)
+    if saved:
+        meta_graph.pin_what_loading_needs(reader, saved)
+    if not config.prune_unused_nodes:
+        _pin_unread_nodes(module, unfetchable_nodes(module.graph) if config.upgrade_legacy else set())
+    reader.expand(module.graph.ordered(module.roots()))
+    remove_dead_code(module.graph)
+    if not saved:
+        check_frozen(module)
+    return module
+
+
+def infer_and_validate(module: Module) -> None:
+    """Raises if the shapes that the user gave cannot be."""
+    conflicts = infer_shapes(module)
+    while conflicts and fold_known_branches(module):
+        remove_dead_code(module.graph)
+        conflicts = infer_shapes(module)
+    if not module.refined_inputs:
+        return
+    for node in module.walk():
+        if node in conflicts:
+            given = ", ".join(module.refined_inputs)
+            where = "in a branch that may run, " if _is_in_branch(node) else ""
+            raise ModelError(
+                f"The input shapes ({given}) contradict the graph: {where}at {node.op} {node.origin}, {conflicts[node]}"
+            )
+
+
+def _is_in_branch(node: Node) -> bool:
+    owner = node.body.owner
+    return owner is not None and (bool(calls.first_operand(owner)) or _is_in_branch(owner))
+
+
+def _pin_unread_nodes(module: Module, skipped: set[Node]) -> None:
+    for node in list(module.graph.nodes.values()):
+        if node not in skipped and all(skipped.issuperset(value.users) for value in node.outputs):
+            module.graph.exit.add_controls([node])
+            for value in node.outputs:
+                if value.dtype not in (tf.variant, None):
+                    module.pin(f"{node.name}:{value.index}", value)

@@ -1,0 +1,1 @@
+"""What is known of a graph before it runs: shapes, constants, counters and variables."""

@@ -1,0 +1,61 @@
+"""Case becomes nested If, and a branch whose choice is known becomes its body."""
+
+from __future__ import annotations
+
+from tfrewrite.ir import calls, copying
+from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.module import Module
+
+
+def fold_known_branches(module: Module) -> bool:
+    """With pinned shapes the side not taken may be invalid, and TensorFlow would refuse to load it."""
+    folded = False
+    in_frames = calls.nodes_in_frames(module.graph)
+    for node in reversed(list(module.walk())):  # inner ones first, since inlining copies them
+        if node.bodies and calls.first_operand(node) and node not in in_frames:
+            choice = node.inputs[0].fact
+            if choice.dims == () and isinstance(choice.scalar, int):
+                index = int(not choice.scalar) if node.op in calls.IFS else choice.scalar
+                copying.inline(node, node.bodies[index if 0 <= index < len(node.bodies) else -1])
+                folded = True
+    return folded
+
+
+def cases_to_ifs(module: Module) -> None:
+    """TFLite has no Case."""
+    in_frames = calls.nodes_in_frames(module.graph)
+    for node in reversed(list(module.walk())):
+        if node.op in calls.CASES and node.bodies and node not in in_frames:
+            module.notes.count([node])
+            if len(node.bodies) == 1:
+                copying.inline(node, node.bodies[0])
+                continue
+            b, index = Builder.replacing(module, node), node.inputs[0]
+            # Any index out of range picks the last branch.
+            index = b.select(b.op("Less", index, 0), len(node.bodies), index)
+            choice = _choose(b, node, index, calls.operands(node), 0, node.bodies)
+            node.replace_with(choice.outputs, [choice])
+
+
+def _choose(b: Builder, case: Node, index: Value, operands: list[Value], first: int, branches: list[Body]) -> Node:
+    """A binary search, so that many branches do not nest deeply."""
+    half = len(branches) // 2
+    node = b.bare_node("StatelessIf", [b.op("Less", index, first + half), *operands, index])
+    node.set_attr("Tcond", node.inputs[0].dtype)
+    sides = []
+    for start, group in ((first, branches[:half]), (first + half, branches[half:])):
+        side = group[0] if len(group) == 1 else Body(f"{group[0].name}_or_later")
+        if len(group) > 1:
+            for arg in group[0].args[: len(operands)]:
+                copying.copy_output(arg, side.entry)
+        own_index = side.entry.add_output(index.dtype, ())
+        if len(group) > 1:
+            inner = _choose(b.inside(side), case, own_index, side.args[:-1], start, group)
+            side.exit.set_inputs(inner.outputs)
+            side.exit.add_controls([inner] if calls.is_stateful(inner) else [])
+        sides.append(side)
+    node.adopt(sides)
+    for value in case.outputs:
+        copying.copy_output(value, node)
+    return node

@@ -1,0 +1,50 @@
+"""Ops that make a list."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import tensorflow as tf
+
+from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.graph import Value
+from tfrewrite.passes.lists import buffers
+from tfrewrite.passes.lists.rules.registry import Op, lowers
+from tfrewrite.passes.lists.rules.writing import scatter_rows
+from tfrewrite.passes.lists.values import ListValue
+
+
+@lowers("TensorListReserve")
+def reserve(b: Builder, op: Op, element_shape: Value, count: Value) -> ListValue:
+    return op.layout.allocate(b, b.guarded(count, b.op("Less", count, 0)), element_shape, op.evaluate)
+
+
+@lowers("EmptyTensorList")
+def empty(b: Builder, op: Op, element_shape: Value, limit: Value) -> ListValue:
+    return replace(op.layout.allocate(b, 0, element_shape, op.evaluate), limit=limit)
+
+
+@lowers("TensorListFromTensor")
+def from_tensor(b: Builder, op: Op, tensor: Value, element_shape: Value) -> ListValue:
+    held = op.layout.columns[0].from_rows(b, tensor)
+    return op.layout.holding(b, [held], b.dim(tensor, 0), element_shape).never_empty(b)
+
+
+@lowers("TensorListScatter", "TensorListScatterV2")
+def scatter(b: Builder, op: Op, tensor: Value, indices: Value, shape: Value, count: Value | None = None) -> ListValue:
+    rows = op.layout.columns[0].from_rows(b, tensor)
+    items = op.layout.holding(b, [tuple(buffers.blank(b, buffer, 1) for buffer in rows)], 0, shape)
+    if count is not None:
+        is_beyond = b.op("LogicalAnd", b.op("GreaterEqual", count, 0), b.any(b.op("GreaterEqual", indices, count)))
+        count = b.guarded(count, b.op("LogicalOr", is_beyond, b.op("Less", count, -1)))
+        items = items.grown_to(b, b.maximum(count, 0))
+    return scatter_rows(b, items, rows, indices)
+
+
+@lowers("TensorListSplit")
+def split(b: Builder, op: Op, tensor: Value, element_shape: Value, lengths: Value) -> ListValue:
+    lengths = b.cast(lengths, tf.int32)
+    leaves_some = b.op("NotEqual", b.op("Sum", lengths, 0), b.dim(tensor, 0))
+    lengths = b.guarded(lengths, b.op("LogicalOr", leaves_some, b.any(b.op("Less", lengths, 0))))
+    held = op.layout.columns[0].split(b, tensor, lengths)
+    return op.layout.holding(b, [held], b.dim(lengths, 0), element_shape).never_empty(b)

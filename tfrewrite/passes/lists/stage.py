@@ -1,0 +1,85 @@
+"""The steps around the lowering itself: what comes before it, and what is said of the lists that stay."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tfrewrite.ir import calls, copying
+from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.graph import Body
+from tfrewrite.ir.module import Module
+from tfrewrite.passes.lists.constants import expand_list_constants
+from tfrewrite.passes.lists.families import Family, find_families
+from tfrewrite.passes.lists.order import ALLOCATING_OPS
+from tfrewrite.passes.lists.planning import row_dims
+from tfrewrite.support.config.options import Options
+
+_XLA_ATTRS = ("_XlaMustCompile", "_noinline")
+_FUSION_ATTRS = ("api_implements", "api_preferred_device")
+
+
+def prepare_lists(module: Module, options: Options) -> None:
+    """After this no list crosses a plain call, and none hides in a constant."""
+    _handle_fusion(module, options.keep_lstm_fusion)
+    expand_list_constants(module)
+    in_frames = calls.nodes_in_frames(module.graph)
+    for node in reversed(list(module.walk())):  # inner ones first, since inlining copies them
+        if calls.is_call(node) and calls.carries(node, tf.variant) and node not in in_frames:
+            copying.inline(node, node.bodies[0])
+
+
+def lowerable_families(module: Module) -> list[Family]:
+    return [family for family in find_families(module) if not family.refusal]
+
+
+def decide_lists(module: Module, options: Options) -> list[Family]:
+    """Notes what will be lowered and what is refused, and returns the former."""
+    families, needed = find_families(module), set(module.walk())
+    for family in families:
+        if not family.refusal:
+            module.notes.count(n for n in family.nodes if n.op.startswith(("TensorList", "Empty", "Optional")))
+            for node in family.nodes:
+                _drop_xla_mark(node.body)
+        elif family.is_list and needed.intersection(family.nodes):
+            module.notes.refused.append(family.refusal)
+            if options.allow_tensorlist_pass_through:
+                module.notes.warn(f"The list at {family.refusal.origin} stays: {family.refusal.reason}.")
+                _refine_element_shapes(module, family)
+    return [family for family in families if not family.refusal]
+
+
+def _handle_fusion(module: Module, keep: bool) -> None:
+    for node in module.walk():
+        for body in node.bodies:
+            if not body.has_attr("api_implements"):
+                continue
+            if not keep:
+                body.dropped_attrs.update(_FUSION_ATTRS)
+                for attr in _FUSION_ATTRS:
+                    node.drop_attr(attr)
+            elif body.proto.attr["api_implements"].s.startswith(b"lstm"):
+                module.notes.warn(
+                    "The converter may fuse an LSTM (--keep_lstm_fusion). The fused op keeps its state between "
+                    "calls and clips its cells at 10, so its answers can differ from the model's."
+                )
+
+
+def _drop_xla_mark(body: Body) -> None:
+    """XLA would refuse the buffers whose size is found at run time, and the converter a call that it may not inline."""
+    while body.owner is not None and not body.dropped_attrs.issuperset(_XLA_ATTRS):
+        body.dropped_attrs.update(_XLA_ATTRS)
+        for attr in _XLA_ATTRS:
+            body.owner.drop_attr(attr)
+        body = body.owner.body
+
+
+def _refine_element_shapes(module: Module, family: Family) -> None:
+    """A list that stays gets what is known of its rows, which may be all that another backend needs."""
+    dims = row_dims(family)
+    if dims is None or "TensorListElementShape" in family.ops or calls.nodes_in_frames(module.graph):
+        return
+    sizes = tuple(dim if isinstance(dim, int) else -1 for dim in dims)
+    for node in family.nodes:
+        place = 0 if node.op in ALLOCATING_OPS else 1 if node.op == "TensorListFromTensor" else None
+        if place is not None and (shape := node.inputs[place]).fact.is_constant and shape.fact.items != sizes:
+            node.set_input(place, Builder.replacing(module, node).constant(sizes, shape.dtype))

@@ -1,0 +1,1 @@
+"""Workarounds for faults of the TFLite converter and of LiteRT."""

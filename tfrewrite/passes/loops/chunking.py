@@ -1,0 +1,192 @@
+"""Nests a loop, so that each step copies a small buffer.
+
+LiteRT copies every changed loop variable in every iteration, which makes a loop that fills a list quadratic. Here the
+old body runs in an inner loop that fills a short list, and the outer loop writes that into the long one at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+import tensorflow as tf
+
+from tfrewrite.ir import calls, copying
+from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.analysis.contents import SET_ROWS
+from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.facts import Fact, forget
+from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.module import Module
+from tfrewrite.passes.lists.families import Family
+from tfrewrite.passes.loops.hoisting import Hoisting
+from tfrewrite.passes.loops.writes import Write, find_write
+
+MIN_CHUNK = 32
+_BALANCE = 1.5  # the long list is copied more often for a chunk than the short one for a step
+_UNSPLIT_CALL_ATTRS = ("api_implements", "_implements")
+
+
+def inline_calls_in_loops(module: Module) -> None:
+    """Keras cells are often calls, which would hide their input product."""
+    for loop in reversed([node for node in module.walk() if calls.is_loop(node) and calls.carries(node, tf.variant)]):
+        for body in loop.bodies:
+            plain = (n for n in body.ordered() if n.bodies and not any(map(n.bodies[0].has_attr, _UNSPLIT_CALL_ATTRS)))
+            copying.inline_calls(body, plain)
+
+
+def chunk_loops(module: Module, families: list[Family]) -> bool:
+    """Nests each loop over these lists where that pays. Returns whether there was one."""
+    lists = {value: family for family in families if family.is_list for value in family.values}
+    read_only = {value for family in families if not family.is_changed for value in family.values}
+    loops = [node for node in module.walk() if calls.is_loop(node) and not lists.keys().isdisjoint(node.inputs)]
+    # All are judged first, while each loop still has the form that inference saw.
+    for loop in loops:
+        for node in loop.bodies[1].walk():
+            if node.op in ("TensorListGetItem", "TensorListSetItem") and counters.is_in_range(node):
+                node.set_attr(counters.IN_RANGE, True, "bool")
+    nested = False
+    for loop in reversed(loops):
+        nest = _Nest(module, loop, lists, read_only)
+        if nest.pays:
+            nest.build()
+            nested = True
+    return nested
+
+
+class _Nest:
+    def __init__(self, module: Module, loop: Node, lists: dict[Value, Family], read_only: Collection[Value]) -> None:
+        self._module, self._loop = module, loop
+        self._condition, self._body = loop.bodies
+        self._steps = counters.counter_steps(loop)
+        self._bounds, is_complete = counters.bounds(loop)
+        self._is_counted = is_complete and bool(self._bounds)
+        """Whether the bounds alone end the loop, so that the steps of a chunk are known before it starts."""
+        self._dtypes = {arg.index: lists[arg].element_dtypes().pop() for arg in self._body.args if arg in lists}
+        self._writes = [write for slot in self._dtypes if (write := find_write(loop, slot))]
+        self._hoisting = Hoisting(loop, read_only, self._is_counted)
+
+    @property
+    def pays(self) -> bool:
+        test, trips = self._condition.results[0], self._static_trips()
+        if test.dtype != tf.bool or test.shape != () or any(map(calls.has_effects, self._condition.nodes.values())):
+            return False  # the condition is evaluated once more for each chunk
+        if trips is not None and trips <= MIN_CHUNK:
+            return self._hoisting.pays_alone and trips > MIN_CHUNK // 4
+        return bool(self._writes) or self._hoisting.pays_alone
+
+    def _static_trips(self) -> int | None:
+        """How many steps the loop takes at most, if constants say."""
+        trips = []
+        for bound in self._bounds:
+            start = self._loop.inputs[bound.slot].fact.scalar
+            if isinstance(start, int) and isinstance(bound.limit, int):
+                trips.append((bound.limit - start - bound.offset) * self._steps[bound.slot])
+            elif self._is_counted:
+                return None
+        return min(trips, default=None)
+
+    def build(self) -> None:
+        loop, body = self._loop, self._body
+        outer = Body(f"{body.name}_chunk")
+        for arg in body.args:
+            copying.copy_output(arg, outer.entry).fact = _outside_fact(arg)
+        outer.exit.set_inputs(outer.args)
+        variables = [arg.index for arg in body.args if not calls.is_invariant(loop, arg.index)]
+        for slot in variables:
+            calls.mark_changing(outer, slot)
+        inner_condition = self._copy_of_condition()
+        loop.adopt([self._condition, outer])
+        b = Builder(self._module, outer, loop.name, loop.origin)
+        originals = outer.args[:]
+        inner = b.bare_node(loop.op, originals)
+        inner.adopt([inner_condition, body])
+        for arg in originals:
+            inner.add_output(arg.dtype, arg.declared).fact = arg.fact
+        outer.exit.add_controls([inner] if calls.has_effects(inner) else [])
+        inside, count = b.inside(body), self._chunk_size(b)
+        step_slot = calls.add_variable(inner, b.constant(0), ())
+        step = body.args[step_slot]
+        body.exit.set_input(step_slot, inside.add(step, 1))
+        self._end_after(b.inside(inner_condition), step_slot, count)
+        done = count if self._is_counted else inner.outputs[step_slot]
+
+        self._hoisting.apply(b, inside, count, step)
+        results = {slot: inner.outputs[slot] for slot in variables}
+        results |= {slot: b.add(originals[slot], b.mul(done, by)) for slot, by in self._steps.items()}
+        results |= {write.slot: self._collect(b, inner, write, count, done, step) for write in self._writes}
+        for slot, result in results.items():
+            outer.exit.set_input(slot, result)
+
+    def _copy_of_condition(self) -> Body:
+        if not self._is_counted:
+            return copying.copy_body(self._condition)
+        condition = Body(f"{self._condition.name}_chunk")
+        for arg in self._condition.args:
+            copying.copy_output(arg, condition.entry)
+        return condition
+
+    def _end_after(self, b: Builder, step_slot: int, count: Value) -> None:
+        is_within = b.op("Less", b.body.args[step_slot], b.capture(count))
+        b.body.exit.set_inputs([b.op("LogicalAnd", is_within, *b.body.results) if b.body.results else is_within])
+
+    def _chunk_size(self, b: Builder) -> Value:
+        """The square root of the list's length balances the copies of the short list against those of the long one."""
+        trips = self._static_trips() if self._is_counted else None
+        if trips is not None and (even := _even_chunk(trips)):
+            return b.constant(even)  # a static model stays static
+        size = b.constant(MIN_CHUNK * (1 if self._writes else 2))
+        for write in self._writes[:1]:
+            length = b.cast(b.op("TensorListLength", b.body.args[write.slot]), tf.float32)
+            size = b.maximum(b.cast(b.op("Sqrt", b.mul(length, _BALANCE**2)), tf.int32), size)
+        for bound in self._bounds:
+            place, limit = b.add(b.body.args[bound.slot], bound.offset), b.evaluate(bound.limit)
+            size = b.minimum(size, b.sub(limit, place) if self._steps[bound.slot] > 0 else b.sub(place, limit))
+        return b.maximum(size, 1)  # a distance may overflow
+
+    def _collect(self, b: Builder, inner: Node, write: Write, count: Value, done: Value, step: Value) -> Value:
+        """Makes the inner loop write to a short list. Returns the long list with those rows in it."""
+        items = b.body.args[write.slot]
+        shape = b.op("TensorListElementShape", items, shape_type=tf.int32)
+        short = b.op("TensorListReserve", shape, count if write.node else 0, element_dtype=self._dtypes[write.slot])
+        if write.node is None:
+            inner.set_input(write.slot, short)
+            rows = inner.outputs[write.slot]
+            rows.fact = Fact(())  # what was known of the long list does not hold for this one
+            done = b.op("TensorListLength", rows)
+        else:
+            rows = self._redirect(inner, write.node, short, step, None if write.step > 0 else b.sub(count, 1))
+        skipped = b.constant(0) if write.step > 0 else b.sub(count, done)
+        if write.counter is None:
+            start = b.op("TensorListLength", items)
+        else:
+            first = b.add(b.body.args[write.counter], write.offset)
+            start = first if write.step > 0 else b.sub(b.add(first, 1), done)
+        node = b.bare_node(SET_ROWS, [items, start, rows, skipped, done])
+        node.set_attr("grows", write.grows, "bool")
+        node.set_attr("appends", write.counter is None, "bool")
+        node.set_attr("takes_all", done is count, "bool")
+        return node.add_output(tf.variant, ())
+
+    def _redirect(self, inner: Node, old: Node, short: Value, step: Value, last: Value | None) -> Value:
+        """Writes row `step`, or backwards from `last`. The long list stays, for whatever asks for its length."""
+        slot = calls.add_variable(inner, short, ())
+        inside = Builder.replacing(self._module, old)
+        index = inside.sub(inside.capture(last), step) if last else step
+        new = inside.node("TensorListSetItem", self._body.args[slot], index, old.inputs[-1])
+        new.set_attr(counters.IN_RANGE, True, "bool")
+        self._body.exit.set_input(slot, new.outputs[0])
+        old.replace_with([old.inputs[0]], [new])
+        return inner.outputs[slot]
+
+
+def _even_chunk(trips: int) -> int | None:
+    """A good chunk size that leaves no remainder, if there is one."""
+    ideal = max(MIN_CHUNK, math.isqrt(trips))
+    sizes = [size for size in range(max(ideal // 2, 1), 2 * ideal + 1) if trips % size == 0]
+    return trips if trips <= 2 * MIN_CHUNK else min(sizes, key=lambda size: abs(size - ideal), default=None)
+
+
+def _outside_fact(value: Value) -> Fact:
+    """What holds for a loop variable in the loop over chunks too."""
+    return forget(value.fact, lambda symbol: symbol.value.body is value.body)

@@ -1,0 +1,138 @@
+"""Finds the work of a loop body that can be done once for a whole chunk of iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import tensorflow as tf
+
+from tfrewrite.ir import calls, copying
+from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.graph import Node, Value
+
+_ELEMENTWISE = ("Add", "AddV2", "Sub", "Mul", "BiasAdd", "Identity")
+_COSTLY = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Einsum", "Transpose")
+
+
+class Hoisting:
+    """Two kinds: values that no iteration changes, and matrix products of the rows that the loop reads in turn.
+
+    Both move into the body of the loop over chunks. That runs only if the loop itself would, so nothing is computed
+    on a guess, a variable is still read inside a loop, and the products take the memory of one chunk.
+    """
+
+    def __init__(self, loop: Node, read_only_lists: Collection[Value], runs_whole_chunks: bool) -> None:
+        self._body = body = loop.bodies[1]
+        self._args = body.args[:]
+        self._steps = counters.counter_steps(loop)
+        self._order = body.ordered()
+        self._fixed = {arg for arg in body.args if calls.is_invariant(loop, arg.index)}
+        # The converter folds what comes from constants and variables alone.
+        self._runtime = {arg for arg in self._fixed if arg.dtype != tf.resource and not _is_weight(arg)}
+        self._find_fixed(writes_variables=any(map(_writes_variable, self._order)))
+        self._invariants = [value for node in self._order for value in node.outputs if self._is_worth_moving(value)]
+        self._rows: dict[Value, bool] = {}
+        """Each value that is one row of something computable for a chunk, and whether that takes a product."""
+        if runs_whole_chunks:
+            self._find_rows(read_only_lists)
+        self._row_results = [value for value in self._rows if self._is_worth_batching(value)]
+
+    @property
+    def pays_alone(self) -> bool:
+        """Whether it is reason enough to nest the loop."""
+        moved = self._body.ordered(value.node for value in self._invariants)
+        is_costly = any(node.op in _COSTLY and node.outputs[0] in self._runtime for node in moved)
+        return is_costly or any(self._rows[value] for value in self._row_results)
+
+    def apply(self, b: Builder, inner: Builder, count: Value, step: Value) -> None:
+        """`b` builds in the loop over chunks, whose arguments are this loop's. `step` counts within a chunk."""
+        values = dict(zip(self._args, b.body.args))
+        needed = self._body.ordered(value.node for value in (*self._invariants, *self._row_results))
+        copying.copy_nodes([node for node in needed if set(node.outputs) <= self._fixed], b.body, values)
+        blocks: dict[Value, Value] = {}
+        for node in needed:
+            if node.outputs and node.outputs[0] in self._rows:
+                blocks[node.outputs[0]] = self._block(b, node, count, {**values, **blocks})
+        for value in self._invariants:
+            value.replace_with(inner.capture(values[value]))
+        for value in self._row_results:
+            value.replace_with(inner.gather(inner.capture(blocks[value]), step))
+
+    def _find_fixed(self, writes_variables: bool) -> None:
+        fixed_nodes: set[Node] = set()
+        for node in self._order:
+            is_pure = not calls.is_stateful(node) or (node.op == "ReadVariableOp" and not writes_variables)
+            is_plain = not node.bodies and not calls.carries(node, tf.variant, None)
+            if is_pure and is_plain and self._fixed.issuperset(node.inputs) and fixed_nodes.issuperset(node.controls):
+                fixed_nodes.add(node)
+                self._fixed.update(node.outputs)
+                if not self._runtime.isdisjoint(node.inputs):
+                    self._runtime.update(value for value in node.outputs if not value.fact.is_constant)
+
+    def _is_worth_moving(self, value: Value) -> bool:
+        """Integers stay: they are mostly shapes, which the converter must see beside their use."""
+        if value not in self._runtime or not value.dtype.is_floating or value.source().node is self._body.entry:
+            return False
+        return any(not user.outputs or user.outputs[0] not in self._fixed for user in value.users)
+
+    def _find_rows(self, read_only_lists: Collection[Value]) -> None:
+        for node in self._order:
+            if node.controls or len(node.outputs) != 1 or node.outputs[0].rank is None:
+                continue
+            if self._reads_a_row(node, read_only_lists):
+                self._rows[node.outputs[0]] = False
+            elif self._works_on_a_row(node):
+                self._rows[node.outputs[0]] = node.op == "MatMul" or any(map(self._rows.get, node.inputs))
+
+    def _reads_a_row(self, node: Node, read_only_lists: Collection[Value]) -> bool:
+        if node.op != "TensorListGetItem" or node.inputs[0] not in read_only_lists or node.inputs[2] not in self._fixed:
+            return False
+        counter = counters.linear(node.inputs[1])[0]
+        is_counter = counter.node is self._body.entry and counter.index in self._steps
+        return is_counter and node.inputs[0].source() in self._fixed and node.outputs[0].dtype == tf.float32
+
+    def _works_on_a_row(self, node: Node) -> bool:
+        rows = [value for value in node.inputs if value in self._rows]
+        if not rows or not all(
+            value in self._rows or (value in self._fixed and value.rank is not None) for value in node.inputs
+        ):
+            return False
+        if node.op == "MatMul":
+            return rows == node.inputs[:1] and not node.attr("transpose_a")
+        keeps_axes = (
+            all(value.rank == node.outputs[0].rank for value in rows) and node.attr("data_format", "NHWC") == "NHWC"
+        )
+        return node.op in _ELEMENTWISE and keeps_axes and (node.op != "BiasAdd" or rows == node.inputs[:1])
+
+    def _is_worth_batching(self, value: Value) -> bool:
+        """A product that the loop goes on with, or a read whose index can then be checked once for the chunk."""
+        if value.node.op == "TensorListGetItem":
+            return not counters.is_in_range(value.node)
+        return self._rows[value] and any(not user.outputs or user.outputs[0] not in self._rows for user in value.users)
+
+    def _block(self, b: Builder, node: Node, count: Value, outside: dict[Value, Value]) -> Value:
+        """What the node gives in each iteration of the chunk, stacked."""
+        if node.op == "TensorListGetItem":
+            counter, offset = counters.linear(node.inputs[1])
+            steps = b.op("Range", 0, b.mul(count, self._steps[counter.index]), self._steps[counter.index])
+            indices = b.add(steps, b.add(outside[counter], offset))
+            items, shape = outside[node.inputs[0].source()], outside[node.inputs[2]]
+            block = b.op("TensorListGather", items, indices, shape, element_dtype=tf.float32)
+        elif node.op == "MatMul":
+            rows, weights = (outside[value] for value in node.inputs)
+            _, batch, width = b.dims(rows)
+            flat = b.reshape(rows, [b.mul(count, batch), width])
+            product = b.op("MatMul", flat, weights, transpose_b=node.attr("transpose_b"))
+            block = b.reshape(product, [count, batch, b.dims(product)[1]])
+        else:
+            block = b.op(node.op, *(outside[value] for value in node.inputs))
+        return block
+
+
+def _is_weight(arg: Value) -> bool:
+    return calls.outermost(arg).node.op in ("Const", "ReadVariableOp")
+
+
+def _writes_variable(node: Node) -> bool:
+    return calls.carries(node, tf.resource) and calls.has_effects(node)

@@ -1,0 +1,102 @@
+"""Proves that a loop only adds rows to a list, so that the rows can be collected first and written together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tfrewrite.ir import calls
+from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.graph import Node, Value
+
+_LOOK_AT_NO_ROW = ("TensorListLength", "TensorListElementShape")
+
+
+@dataclass(frozen=True)
+class Write:
+    slot: int
+    node: Node | None
+    """The one op that writes a row in each iteration. None if the loop appends any number of rows."""
+    counter: int | None = None
+    """The slot of the counter that is the index. None if the row is appended."""
+    offset: int = 0
+    step: int = 1
+
+    @property
+    def grows(self) -> bool:
+        return self.counter is None or bool(self.node and self.node.attr("resize_if_index_out_of_bounds"))
+
+
+def find_write(loop: Node, slot: int) -> Write | None:
+    """How the loop writes the list in this slot, if it never looks at the rows."""
+    condition, body = loop.bodies
+    if calls.is_invariant(loop, slot) or body.args[slot].shape != ():
+        return None
+    node = body.results[slot].source().node
+    is_only_write = (
+        node.op in ("TensorListSetItem", "TensorListPushBack") and node.inputs[0].source() is body.args[slot]
+    )
+    if not _users(condition.args[slot]) and _only_appends(loop, slot):
+        return Write(slot, node if is_only_write else None)
+    if not is_only_write or node.op != "TensorListSetItem":
+        return None
+    counter, offset = counters.linear(node.inputs[1])
+    step = counters.counter_steps(loop).get(counter.index) if counter.node is body.entry else None
+    if step is None:
+        return None
+    write = Write(slot, node, counter.index, offset, step)
+    users = [user for value in (condition.args[slot], body.args[slot], node.outputs[0]) for user in _users(value)]
+    others = [user for user in users if write.grows or user.op not in _LOOK_AT_NO_ROW]
+    return write if others == [node, body.exit] else None
+
+
+def _users(value: Value) -> list[Node]:
+    """Each use, seen through Identity nodes."""
+    found, pending = [], [value]
+    while pending:
+        for user, count in pending.pop().users.items():
+            if user.op == "Identity":
+                pending += user.outputs
+            else:
+                found += [user] * count
+    return found
+
+
+def _only_appends(loop: Node, slot: int) -> bool:
+    """Whether the body would do the same to an empty list: through any branches and inner loops, it only appends."""
+    body = loop.bodies[1]
+    reached, pending, crossed = {body.args[slot]}, [body.args[slot]], set()
+    while pending:
+        value = pending.pop()
+        for user in value.users:
+            site = user.body.owner if user is user.body.exit else user
+            assert site is not None
+            if site is loop:
+                following = []
+            elif site.bodies:
+                crossed.add(site)
+                following = [target for source, target in calls.flows(site) if source is value]
+            elif user.op == "Identity" or (_is_append(user) and user.inputs[-1] is not value):
+                following = user.outputs
+            elif user.op == "TensorListLength" and _only_says_where_to_append(user.outputs[0]):
+                following = []
+            else:
+                return False
+            pending += [each for each in following if each not in reached]
+            reached.update(following)
+    returned = [index for index, result in enumerate(body.results) if result in reached]
+    is_unmixed = all(source in reached for site in crossed for source, target in calls.flows(site) if target in reached)
+    return returned == [slot] and is_unmixed
+
+
+def _is_append(node: Node) -> bool:
+    if node.op != "TensorListSetItem" or not node.attr("resize_if_index_out_of_bounds"):
+        return node.op == "TensorListPushBack"
+    length = node.inputs[1].source().node
+    return length.op == "TensorListLength" and length.inputs[0].source() is node.inputs[0].source()
+
+
+def _only_says_where_to_append(length: Value) -> bool:
+    return all(
+        user.op == "TensorListSetItem" and _is_append(user) and user.inputs[2].source() is not length
+        for user in _users(length)
+    )

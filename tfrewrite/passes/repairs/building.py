@@ -1,0 +1,144 @@
+"""The builder that rules get: more arithmetic, and ways round the converter's own rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrewrite.ir.analysis.constants import Folding
+from tfrewrite.ir.builder import Builder, Operand
+from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.module import Module
+from tfrewrite.passes.repairs.rule import Declined
+from tfrewrite.support import tf_private
+
+# The converter turns an infinite constant into this one, so rules never use infinity.
+LARGEST = float(np.finfo(np.float32).max)
+TINY = float(np.finfo(np.float32).tiny)
+
+MAX_TABLE_SIZE = 2**18
+"""The most elements in one constant that a rule makes."""
+
+
+class RepairBuilder(Builder):
+    folding: Folding
+
+    @classmethod
+    def at(cls, module: Module, node: Node, folding: Folding) -> RepairBuilder:
+        builder = cls(module, node.body, node.name, node.origin, node.controls)
+        builder.folding = folding
+        return builder
+
+    def inside(self, body: Body) -> RepairBuilder:
+        builder = RepairBuilder(self.module, body, self._prefix, self._origin)
+        builder.folding = self.folding
+        return builder
+
+    def wait_for(self, nodes: Iterable[Node]) -> None:
+        """The nodes made from now on run after these."""
+        self._controls += nodes
+
+    def like(self, node: Node, inputs: Sequence[Value], old: tf.DType = None, new: tf.DType = None) -> list[Value]:
+        """The same op on other inputs, with the type `old` replaced by `new`."""
+        copy = self.bare_node(node.op, inputs)
+        for attr in tf_private.op_def(node.op).attr:
+            if attr.type == "type" and node.attr(attr.name) == old:
+                copy.set_attr(attr.name, new)
+            else:
+                copy.changed_attrs[attr.name] = node.raw_attr(attr.name)
+        for value in node.outputs:
+            copy.add_output(new if value.dtype == old else value.dtype)
+        self.infer(copy)
+        return copy.outputs
+
+    # Constants
+
+    def known(self, value: Value) -> Any:
+        """The value as a NumPy array, or None if it is not constant."""
+        if value.fact.is_constant:
+            return np.reshape(value.fact.items, value.shape)  # type: ignore[arg-type]
+        return self.folding.certain.array(value)
+
+    def required(self, value: Value, name: str) -> Any:
+        """A constant as Python numbers."""
+        if (array := self.known(value)) is None:
+            raise Declined(f"its {name} is not constant")
+        return array.tolist()
+
+    def table(self, array: np.ndarray) -> Value:
+        """A generated constant, as float32 or int32."""
+        if array.size > MAX_TABLE_SIZE:
+            raise Declined(f"it needs a table of {array.size:,} numbers, and the limit is {MAX_TABLE_SIZE:,}")
+        return self.constant(array, tf.float32 if array.dtype.kind == "f" else tf.int32)
+
+    # Arithmetic
+
+    def div(self, a: Operand, b: Operand) -> Value:
+        return self.op("RealDiv", a, b)
+
+    def exact_div(self, a: Value, b: Operand) -> Value:
+        """The converter multiplies by the reciprocal of a constant, which rounds otherwise. This hides the constant."""
+        return self.div(a, self.select(self.op("Equal", a, a), b, a))
+
+    def neg(self, value: Operand) -> Value:
+        return self.op("Neg", value)
+
+    def abs(self, value: Value) -> Value:
+        return self.op("Abs", value)
+
+    def square(self, value: Value) -> Value:
+        return self.mul(value, value)
+
+    def less(self, a: Operand, b: Operand) -> Value:
+        return self.op("Less", a, b)
+
+    def both(self, a: Value, b: Value) -> Value:
+        return self.op("LogicalAnd", a, b)
+
+    def either(self, a: Value, b: Value) -> Value:
+        return self.op("LogicalOr", a, b)
+
+    def clip(self, value: Operand, low: Operand, high: Operand) -> Value:
+        return self.maximum(self.minimum(value, high), low)
+
+    def float(self, value: Operand) -> Value:
+        return self.cast(value, tf.float32) if isinstance(value, Value) else self.constant(value, tf.float32)
+
+    def polynomial(self, x: Value, coefficients: Sequence[Any]) -> Value:
+        """The constant term comes first."""
+        return reduce(lambda total, term: self.add(self.mul(total, x), term), reversed(coefficients))
+
+    def product(self, sizes: Iterable[Operand]) -> Value:
+        return self.tensor(reduce(self.mul, list(sizes) or [1]))
+
+    # Shapes
+
+    def sizes(self, value: Value, rank: int | None = None) -> list[Operand]:
+        """Each dimension. `rank` is what the op demands, if it does."""
+        if value.rank is not None:
+            return self.dims(value)
+        if rank is None:
+            raise Declined("the rank of its input is unknown")
+        return [self.dim(value, axis) for axis in range(rank)]
+
+    def transpose(self, value: Value, order: Iterable[int]) -> Value:
+        return self.op("Transpose", value, list(order))
+
+    def zeros_like(self, value: Value) -> Value:
+        """Not ZerosLike, which the converter drops from a sum that it should broadcast."""
+        return self.zeros(self.shape(value), value.dtype)
+
+    def broadcast(self, a: Value, b: Value) -> tuple[Value, Value]:
+        """Two floats in their common shape. Subtracting zero keeps every value, and -0 too."""
+        if a.fact.dims is not None and a.fact.dims == b.fact.dims:
+            return a, b
+        return self.sub(a, self.zeros_like(b)), self.sub(b, self.zeros_like(a))
+
+    def pad_axis(self, value: Value, rank: int, axis: int, before: Operand, after: Operand) -> Value:
+        if all(self.tensor(amount).fact.items == (0,) for amount in (before, after)):
+            return value
+        return self.op("Pad", value, [[before, after] if each == axis else [0, 0] for each in range(rank)])

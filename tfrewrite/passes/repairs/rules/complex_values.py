@@ -1,0 +1,240 @@
+"""Complex arithmetic on real and imaginary parts.
+
+Each rule takes its operands apart and joins its results with a Bitcast. The next rule looks through that join, so
+only those remain that a loop, a branch, an output or an op without a rule reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfrewrite.ir import calls, copying
+from tfrewrite.ir.facts import is_static
+from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.module import Module
+from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.rule import RULES, Stage, repairs
+
+COMPLEX64 = (tf.complex64,)
+
+# These convert as they are, so they are taken apart only to save a join.
+_NATIVE = (
+    *("Real", "Imag", "ComplexAbs", "Cast", "Mul", "Square", "Shape", "Size"),
+    *("Reshape", "ExpandDims", "Squeeze", "BroadcastTo", "ZerosLike", "Fill", "StopGradient"),
+)
+
+
+class Parts(NamedTuple):
+    real: Value
+    imag: Value
+
+
+def inline_complex_calls(module: Module) -> bool:
+    """Saves the joins at calls, where the rules will make any. The calls of signatures stay."""
+    nodes = [node for node in module.walk() if calls.carries(node, tf.complex64)]
+    ruled = {op for rule in RULES if rule.types is COMPLEX64 for op in rule.ops} - {*_NATIVE, "RFFT", "RFFT2D"}
+    if not any(node.op in ruled for node in nodes):
+        return False
+    inlined = [node for node in nodes if calls.is_call(node) and node.body is not module.graph]
+    for node in reversed(inlined):  # inner ones first, since inlining copies them
+        copying.inline(node, node.bodies[0])
+    return bool(inlined)
+
+
+def join(b: RepairBuilder, parts: Parts) -> Value:
+    return b.op("Bitcast", b.op("Pack", parts, axis=-1), type=tf.complex64)
+
+
+def _joined(value: Value) -> Node | None:
+    """The Pack that holds the parts of a join."""
+    node = value.source().node
+    if node.op != "Bitcast" or value.dtype != tf.complex64:
+        return None
+    pack = node.inputs[0].node
+    is_join = pack.op == "Pack" and pack.attr("axis") == -1 and pack.attr("T") == tf.float32 and len(pack.inputs) == 2
+    return pack if is_join else None
+
+
+def _behind_identities(b: RepairBuilder, value: Value) -> Node:
+    while True:
+        b.wait_for(value.node.controls)
+        if value.node.op not in ("Identity", "IdentityN"):
+            return value.node
+        value = value.node.inputs[value.index]
+
+
+def _real_behind(b: RepairBuilder, value: Value) -> Value | None:
+    """The real number that a complex one was cast from."""
+    node = value.source().node
+    if node.op != "Cast" or node.inputs[0].dtype.is_complex:
+        return None
+    return b.float(_behind_identities(b, value).inputs[0])
+
+
+def split(b: RepairBuilder, value: Value) -> Parts:
+    if pack := _joined(value):
+        _behind_identities(b, value)
+        b.wait_for(pack.controls)
+        return Parts(*pack.inputs)
+    if real := _real_behind(b, value):
+        return Parts(real, b.zeros_like(real))
+    if (array := b.known(value)) is not None:
+        return Parts(b.float(array.real), b.float(array.imag))
+    return Parts(b.op("Real", value), b.op("Imag", value))
+
+
+def _converts(node: Node) -> bool:
+    return node.op in _NATIVE and not any(map(_joined, node.inputs))
+
+
+def multiply(b: RepairBuilder, x: Parts, y: Parts, product: Callable[[Value, Value], Value] | None = None) -> Parts:
+    product = product or b.mul
+    real = b.sub(product(x.real, y.real), product(x.imag, y.imag))
+    return Parts(real, b.add(product(x.real, y.imag), product(x.imag, y.real)))
+
+
+def _conjugate(b: RepairBuilder, x: Parts) -> Parts:
+    return Parts(x.real, b.neg(x.imag))
+
+
+def _scaled(b: RepairBuilder, x: Parts) -> tuple[Value, Parts, Value]:
+    """A scale, x over it, and the squared magnitude of that, which neither overflows nor vanishes."""
+    scale = b.clip(b.maximum(b.abs(x.real), b.abs(x.imag)), 1e-30, 1e30)
+    unit = Parts(b.div(x.real, scale), b.div(x.imag, scale))
+    return scale, unit, b.add(b.square(unit.real), b.square(unit.imag))
+
+
+def _magnitude(b: RepairBuilder, x: Parts) -> Value:
+    scale, _, norm = _scaled(b, x)
+    return b.mul(scale, b.op("Sqrt", norm))
+
+
+@repairs("Complex", action="carried as real and imaginary parts", types=COMPLEX64)
+def make_complex(b: RepairBuilder, node: Node, real: Value, imag: Value) -> Value:
+    return join(b, Parts(*b.broadcast(real, imag)))
+
+
+@repairs("Real", "Imag", "Cast", "Shape", "Size", action="read from real and imaginary parts", types=COMPLEX64)
+def read_part(b: RepairBuilder, node: Node, x: Value) -> Value | list[Value] | None:
+    dtype = node.outputs[0].dtype
+    if _converts(node) or dtype in (tf.bool, tf.complex64, tf.complex128):
+        return None
+    parts = split(b, x)
+    if node.op in ("Shape", "Size"):
+        return b.like(node, [parts.real], tf.complex64, tf.float32)
+    return parts.imag if node.op == "Imag" else b.cast(parts.real, dtype)
+
+
+@repairs(
+    *("Add", "AddV2", "AddN", "Sub", "Neg", "Sum", "Mean", "Cumsum", "Select", "SelectV2", "Fill", "ZerosLike"),
+    *("Reshape", "ExpandDims", "Squeeze", "BroadcastTo", "Transpose", "Tile", "Roll", "ReverseV2", "StopGradient"),
+    *("ConcatV2", "Pack", "Unpack", "Split", "SplitV", "Slice", "StridedSlice", "Gather", "GatherV2", "GatherNd"),
+    *("Pad", "PadV2", "MirrorPad"),
+    action="applied to real and imaginary parts",
+    error=1e-6,
+    types=COMPLEX64,
+)
+def on_each_part(b: RepairBuilder, node: Node, *inputs: Value) -> list[Value] | None:
+    if _converts(node):
+        return None
+    pairs = [split(b, x) if x.dtype == tf.complex64 else (x, x) for x in inputs]
+    real, imag = (b.like(node, operands, tf.complex64, tf.float32) for operands in zip(*pairs))
+    return [join(b, Parts(*pair)) for pair in zip(real, imag)]
+
+
+@repairs("Conj", "ConjugateTranspose", action="applied to real and imaginary parts", types=COMPLEX64)
+def conjugate(b: RepairBuilder, node: Node, x: Value, *order: Value) -> Value:
+    result = join(b, _conjugate(b, split(b, x)))
+    return b.op("Transpose", result, *order) if order else result
+
+
+@repairs("ComplexAbs", "Angle", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+def polar(b: RepairBuilder, node: Node, x: Value) -> Value | None:
+    if _converts(node):
+        return None
+    parts = split(b, x)
+    return _magnitude(b, parts) if node.op == "ComplexAbs" else _angle(b, x, parts)
+
+
+def _angle(b: RepairBuilder, x: Value, parts: Parts) -> Value:
+    imag = parts.imag
+    if imag.node.op == "Imag":  # LiteRT's FFT gives its real bins an imaginary -0, which would turn pi into -pi
+        imag = b.select(b.op("Equal", imag, 0), 0, imag)
+    return b.op("Atan2", imag, parts.real)
+
+
+@repairs("Mul", "Square", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+def product(b: RepairBuilder, node: Node, *factors: Value) -> Value | None:
+    if _converts(node):
+        return None
+    for factor, other in zip(factors, reversed(factors)):
+        if real := _real_behind(b, factor):
+            return join(b, Parts(*(b.mul(part, real) for part in split(b, other))))
+    return join(b, multiply(b, split(b, factors[0]), split(b, factors[-1])))
+
+
+@repairs("RealDiv", "Div", "Reciprocal", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+def quotient(b: RepairBuilder, node: Node, *operands: Value) -> Value:
+    top = split(b, operands[0] if len(operands) == 2 else b.constant(1, tf.complex64))
+    if real := _real_behind(b, operands[-1]):
+        return join(b, Parts(*(b.div(part, real) for part in top)))
+    scale, unit, norm = _scaled(b, split(b, operands[-1]))
+    return join(b, Parts(*(b.div(b.div(part, norm), scale) for part in multiply(b, top, _conjugate(b, unit)))))
+
+
+@repairs("Exp", "Log", action="computed from real and imaginary parts", error=2e-6, types=COMPLEX64)
+def exp_or_log(b: RepairBuilder, node: Node, x: Value) -> Value:
+    parts = split(b, x)
+    if node.op == "Log":
+        return join(b, Parts(b.op("Log", _magnitude(b, parts)), _angle(b, x, parts)))
+    radius = b.op("Exp", parts.real)
+    return join(b, Parts(b.mul(radius, b.op("Cos", parts.imag)), b.mul(radius, b.op("Sin", parts.imag))))
+
+
+@repairs("Sqrt", "Pow", action="computed from real and imaginary parts", error=1e-5, types=COMPLEX64)
+def power(b: RepairBuilder, node: Node, x: Value, *exponents: Value) -> Value:
+    exponent = exponents[0] if exponents else b.constant(0.5, tf.complex64)
+    result = split(b, b.op("Exp", b.mul(b.op("Log", x), exponent)))
+    is_zero, at_zero = _is_zero(b, x), b.float(_is_zero(b, exponent))
+    return join(b, Parts(b.select(is_zero, at_zero, result.real), b.select(is_zero, 0, result.imag)))
+
+
+def _is_zero(b: RepairBuilder, x: Value) -> Value:
+    return b.both(*(b.op("Equal", part, 0) for part in split(b, x)))
+
+
+@repairs("DivNoNan", "Sign", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+def quotient_or_zero(b: RepairBuilder, node: Node, x: Value, *divisors: Value) -> Value:
+    y = divisors[0] if divisors else b.cast(b.op("ComplexAbs", x), tf.complex64)
+    return b.select(_is_zero(b, y), 0, b.div(x, y))
+
+
+@repairs(
+    *("MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum"),
+    action="replaced by real ones",
+    error=1e-5,
+    types=COMPLEX64,
+)
+def matrix_product(b: RepairBuilder, node: Node, *factors: Value) -> Value | list[Value] | None:
+    if len(factors) == 1:
+        return on_each_part(b, node, *factors)
+    x, y = (
+        _conjugate(b, split(b, factor)) if node.attr(adjoint) else split(b, factor)
+        for factor, adjoint in zip(factors, ("adj_x", "adj_y"))
+    )
+    return join(b, multiply(b, x, y, lambda *pair: b.like(node, pair, tf.complex64, tf.float32)[0]))
+
+
+@repairs("Bitcast", action="hid its static shape", types=COMPLEX64, stage=Stage.LAST)
+def static_bitcast(b: RepairBuilder, node: Node, x: Value) -> Value | None:
+    """The converter takes a Bitcast to or from complex64 only if the shape is dynamic."""
+    result = node.outputs[0]
+    if not is_static(x.shape) or x.dtype not in (tf.float32, tf.int64, tf.complex64):
+        return None
+    is_negative = b.less(b.op("Real", x) if x.dtype == tf.complex64 else x, 0)
+    hidden_zero = b.minimum(b.cast(b.any(is_negative), tf.int32), 0)
+    shape = [b.product(b.dims(result)), 2] if x.dtype == tf.float32 else [b.product(b.dims(x)), 1]
+    return b.reshape(b.op("Bitcast", b.reshape(x, b.add(shape, hidden_zero)), type=result.dtype), b.dims(result))

@@ -1,0 +1,34 @@
+"""Leftovers of debugging, which need Select TF ops."""
+
+from __future__ import annotations
+
+from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.rule import Stage, repairs
+
+
+@repairs("PrintV2", "Print", action="removed", stage=Stage.BEFORE_LISTS)
+def remove_print(b: RepairBuilder, node: Node, passed: Value, *printed: Value) -> list[Value]:
+    """The StringFormat before it then goes as dead code."""
+    b.module.notes.warn(f"The model no longer prints: {node.op} {node.origin} is removed, since TFLite lacks it.")
+    if node.body.owner is None:  # only a function keeps the effects that nothing waits for
+        for value in printed or [passed]:
+            needed = list(value.node.predecessors()) if value.node.op == "StringFormat" else [value.node]
+            node.add_controls(needed)
+            b.wait_for(needed)
+    return [passed] if node.outputs else []
+
+
+@repairs("EnsureShape", action="replaced by a Reshape that checks the same")
+def ensure_shape(b: RepairBuilder, node: Node, x: Value) -> Value | None:
+    wanted = node.attr("shape")
+    if wanted is None or (x.shape is not None and all(w in (None, s) for w, s in zip(wanted, x.shape))):
+        return None  # the converter drops it
+    shape = b.reshape(b.shape(x), [len(wanted)])  # fails for another rank
+    sizes = [b.gather(shape, axis) if size is None else size for axis, size in enumerate(wanted)]
+    if not wanted:
+        return b.reshape(x, shape)
+    is_bad = b.op("NotEqual", shape, sizes)
+    unchecked = b.guarded(b.constant(0), is_bad)
+    # The check rides on the data: a dimension that carried it would no longer be static for the converter.
+    return b.reshape(b.reshape(x, b.add(shape, unchecked)), sizes)

@@ -1,0 +1,102 @@
+"""Crops and resizes. Positions are computed with the same float32 steps as in TensorFlow's kernels:
+one rounding more or less decides whether a sample on the edge of the image is inside.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+
+import numpy as np
+import tensorflow as tf
+
+from tfrewrite.ir.builder import Operand
+from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.rule import repairs
+
+_GATHERED = (tf.float32, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
+_BICUBIC_STEPS = 1024
+
+
+def _positions(b: RepairBuilder, start: Value, end: Value, length: Operand, count: int) -> Value:
+    """Where each box samples one axis, in pixels: [boxes, count]."""
+    last = b.float(b.sub(length, 1))
+    if count == 1:
+        return b.mul(b.mul(b.add(start, end), 0.5), last)
+    step = b.exact_div(b.mul(b.sub(end, start), last), float(count - 1))
+    return b.add(b.mul(start, last), b.mul(step, b.table(np.arange(count, dtype=float))))
+
+
+@repairs("CropAndResize", action="replaced by Gather and interpolation", error=2e-6)
+def crop_and_resize(
+    b: RepairBuilder, node: Node, images: Value, boxes: Value, box_images: Value, crop_size: Value
+) -> Value:
+    crop = b.required(crop_size, "crop size")
+    batch, height, width, channels = b.sizes(images, 4)
+    pixels = b.reshape(images, [b.product([batch, height, width]), channels])
+    pixels = pixels if pixels.dtype in _GATHERED else b.float(pixels)
+    corners = b.node("Split", 1, b.reshape(boxes, [b.sizes(boxes, 2)[0], 4]), num_split=4).outputs
+    neighbours, fractions, is_inside = [], [], []
+    for axis, length in enumerate((height, width)):
+        position = _positions(b, corners[axis], corners[axis + 2], length, crop[axis])
+        position = b.expand(position, 2 - axis)  # rows and columns then broadcast to [boxes, rows, columns]
+        clipped = b.clip(position, 0, b.float(b.sub(length, 1)))
+        low, high = b.op("Floor", clipped), b.op("Ceil", clipped)
+        fractions.append(b.sub(clipped, low))
+        is_inside.append(b.op("Equal", clipped, position))
+        chosen = [b.select(b.less(fractions[-1], 0.5), low, high)] if node.attr("method") == "nearest" else [low, high]
+        neighbours.append([b.cast(each, tf.int32) for each in chosen])
+
+    def blend(samples: list[Value], fraction: Value) -> Value:
+        first, last = samples[0], samples[-1]
+        return first if first is last else b.add(first, b.mul(b.sub(last, first), b.expand(fraction, 3)))
+
+    first_rows = b.reshape(b.mul(box_images, height), [-1, 1, 1])
+    lines = []
+    for row in neighbours[0]:
+        start = b.mul(b.add(first_rows, row), width)
+        lines.append(blend([b.float(b.gather(pixels, b.add(start, each))) for each in neighbours[1]], fractions[1]))
+    return b.select(b.expand(b.both(*is_inside), 3), blend(lines, fractions[0]), node.attr("extrapolation_value"))
+
+
+@repairs("ResizeNearestNeighbor", action="replaced by Gather", types=_GATHERED[1:])
+def resize_integers(b: RepairBuilder, node: Node, images: Value, size: Value) -> Value | None:
+    """Resizing the row and column numbers, as floats, tells which to take."""
+    if images.dtype not in _GATHERED[1:]:
+        return None
+    for axis in (1, 2):
+        numbers = b.reshape(b.float(b.range(b.sizes(images, 4)[axis])), [1, -1, 1, 1])
+        (taken,) = b.like(node, [numbers, b.tensor([b.gather(size, axis - 1), 1])], images.dtype, tf.float32)
+        images = b.gather(images, b.cast(b.reshape(taken, [-1]), tf.int32), axis)
+    return images
+
+
+@repairs("ResizeBicubic", action="replaced by Gather and interpolation", error=1e-5)
+def resize_bicubic(b: RepairBuilder, node: Node, images: Value, size: Value) -> Value:
+    lengths, images = b.sizes(images, 4), b.float(images)
+    for axis in (1, 2):
+        taps = _bicubic_taps(b, node, b.float(lengths[axis]), b.gather(size, axis - 1))
+        shape = [-1, *[1] * (3 - axis)]
+        images = reduce(b.add, [b.mul(b.gather(images, at, axis), b.reshape(weight, shape)) for at, weight in taps])
+    return images
+
+
+def _bicubic_taps(b: RepairBuilder, node: Node, length: Value, count: Value) -> list[tuple[Value, Value]]:
+    """The index and weight of each of the four neighbours."""
+    is_centred = node.attr("half_pixel_centers")
+    shrink = b.float(b.less(1, count)) if node.attr("align_corners") else 0.0
+    scale = b.exact_div(b.sub(length, shrink), b.sub(b.float(count), shrink))
+    steps = b.float(b.range(count))
+    position = b.sub(b.mul(b.add(steps, 0.5), scale), 0.5) if is_centred else b.mul(steps, scale)
+    low = b.op("Floor", position)
+    fraction = b.mul(b.op("Round", b.mul(b.sub(position, low), _BICUBIC_STEPS)), 1 / _BICUBIC_STEPS)
+    a = -0.5 if is_centred else -0.75
+    indices, weights = [], []
+    for offset in (-1, 0, 1, 2):
+        cubic = [1, 0, -a - 3, a + 2] if offset in (0, 1) else [-4 * a, 8 * a, -5 * a, a]
+        weight, wanted = b.polynomial(b.abs(b.sub(fraction, offset)), cubic), b.add(low, offset)
+        index = b.clip(wanted, 0, b.sub(length, 1))
+        indices.append(b.cast(index, tf.int32))
+        weights.append(b.select(b.op("Equal", index, wanted), weight, 0) if is_centred else weight)
+    total = reduce(b.add, weights)
+    return [(index, b.div(weight, total) if is_centred else weight) for index, weight in zip(indices, weights)]

@@ -1,0 +1,171 @@
+"""Non-max suppression as a loop of builtins.
+
+LiteRT's own op always pads its result, orders equal scores in another way, suppresses at the threshold and not only
+above it, selects a box without area again and again, and in its soft form still suppresses outright.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
+from tfrewrite.passes.repairs.rule import repairs
+
+_GONE = -LARGEST
+_LOWEST_FLOOR = -3e38  # above _GONE; the converter would drop a Maximum with that
+
+
+class _Boxes(NamedTuple):
+    top: Value
+    left: Value
+    bottom: Value
+    right: Value
+    area: Value
+
+
+def _measured(b: RepairBuilder, boxes: Value) -> _Boxes:
+    """From corners, in any order, on the last axis."""
+    y1, x1, y2, x2 = b.node("Unpack", boxes, num=4, axis=-1).outputs
+    top, left, bottom, right = b.minimum(y1, y2), b.minimum(x1, x2), b.maximum(y1, y2), b.maximum(x1, x2)
+    return _Boxes(top, left, bottom, right, b.mul(b.sub(bottom, top), b.sub(right, left)))
+
+
+def _overlaps(b: RepairBuilder, boxes: _Boxes, index: Value) -> Value:
+    """The intersection over union of one box with each."""
+    one = _Boxes(*(b.gather(column, index) for column in boxes))
+    height = b.maximum(b.sub(b.minimum(boxes.bottom, one.bottom), b.maximum(boxes.top, one.top)), 0)
+    width = b.maximum(b.sub(b.minimum(boxes.right, one.right), b.maximum(boxes.left, one.left)), 0)
+    shared = b.mul(height, width)
+    return b.select(b.less(0, shared), b.div(shared, b.sub(b.add(boxes.area, one.area), shared)), 0)
+
+
+def _candidates(b: RepairBuilder, scores: Value, floor: Value) -> tuple[Value, Value]:
+    """The places and values of the scores above the floor, and one more that is gone, so that nothing is empty."""
+    places = b.op("Where", b.concat([b.less(floor, scores), [True]]))
+    places = b.cast(b.reshape(places, [-1]), tf.int32)
+    return places, b.gather(b.concat([scores, [_GONE]]), places)
+
+
+def _greedy(
+    b: RepairBuilder,
+    scores: Value,
+    limit: Value,
+    floor: Value,
+    lower: Callable[..., list[Value]],
+    state: Sequence[Value] = (),
+    is_soft: bool = False,
+) -> tuple[Value, Value, Value]:
+    """Takes the best score while one is above the floor. `lower` gives the scores and the state after each.
+
+    Returns how many were taken, their places and their scores. The last two have room to spare.
+    """
+    slots = b.range(b.add(b.minimum(limit, b.dim(scores, 0)), 1))
+
+    def is_unfinished(b: Any, variables: list[Value]) -> Value:
+        count, _, _, current, *_ = variables
+        return b.both(b.less(count, b.capture(limit)), b.less(b.capture(floor), b.op("Max", current, 0)))
+
+    def take_best(b: Any, variables: list[Value]) -> list[Value]:
+        count, places, values, current, *rest = variables
+        # Decay raises a negative score, but TensorFlow keeps such a box in its old place in the queue.
+        rank = b.minimum(current, b.capture(scores)) if is_soft else current
+        best = b.op("ArgMax", rank, 0, output_type=tf.int32)
+        is_slot = b.op("Equal", b.capture(slots), count)
+        places, values = b.select(is_slot, best, places), b.select(is_slot, b.gather(current, best), values)
+        current, *rest = lower(b, best, current, *rest)
+        current = b.select(b.op("Equal", b.capture(everyone), best), _GONE, current)
+        return [b.add(count, 1), places, values, current, *rest]
+
+    everyone = b.range(b.dim(scores, 0))
+    empty = [b.zeros(b.shape(slots), dtype) for dtype in (tf.int32, tf.float32)]
+    count, places, values, *_ = b.loop([0, *empty, scores, *state], is_unfinished, take_best)
+    return count, places, values
+
+
+def _first(b: RepairBuilder, value: Value, count: Value) -> Value:
+    return b.op("Slice", value, [0], [count])
+
+
+@repairs(
+    *("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5"),
+    action="replaced by a loop that selects as TensorFlow does",
+    error=1e-6,
+)
+def suppress(b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: Value, *settings: Value) -> list[Value]:
+    defaults = node.attr("iou_threshold"), _GONE, 0.0
+    threshold, floor, sigma = (b.reshape(b.float(each), []) for each in (*settings, *defaults[len(settings) :]))
+    floor = b.maximum(floor, _LOWEST_FLOOR)
+    is_soft = b.known(sigma) != 0
+    candidates, scores = _candidates(b, b.reshape(b.float(scores), [-1]), floor)
+    boxes = b.concat([b.reshape(b.float(boxes), [-1, 4]), [[0.0] * 4]])
+    measured = _measured(b, b.gather(boxes, candidates))
+
+    def lower(b: RepairBuilder, best: Value, current: Value) -> list[Value]:
+        overlaps = _overlaps(b, _Boxes(*map(b.capture, measured)), best)
+        hard = b.select(b.less(b.capture(threshold), overlaps), _GONE, current)
+        if not is_soft:
+            return [hard]
+        width = b.capture(sigma)
+        decayed = b.mul(current, b.op("Exp", b.mul(b.mul(b.div(-0.5, width), overlaps), overlaps)))
+        soft = b.select(b.less(b.capture(floor), current), decayed, _GONE)
+        return [b.select(b.less(0, width), soft, hard)]
+
+    count, places, values = _greedy(b, scores, limit, floor, lower, is_soft=is_soft)
+    results = [b.gather(candidates, _first(b, places, count))]
+    if node.op.endswith("V5"):
+        results.append(b.cast(_first(b, values, count), node.outputs[1].dtype))
+    if node.attr("pad_to_max_output_size"):
+        results = [b.reshape(b.pad_axis(each, 1, 0, 0, b.sub(limit, count)), [limit]) for each in results]
+    return [*results, count][: len(node.outputs)]
+
+
+@repairs("CombinedNonMaxSuppression", action="replaced by a loop that selects as TensorFlow does")
+def suppress_by_class(b: RepairBuilder, node: Node, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
+    """The best boxes of all classes are those that one greedy pass finds, if each suppresses only its own class."""
+    per_class, total, threshold, floor = settings
+    floor = b.maximum(floor, _LOWEST_FLOOR)
+    batch, anchors, classes = b.sizes(scores, 3)
+    kinds = b.sizes(boxes, 4)[2]  # 1 if the classes share their boxes
+    limit = b.minimum(total, b.mul(per_class, classes)) if node.attr("pad_per_class") else total
+    boxes = b.reshape(boxes, [batch, b.mul(anchors, kinds), 4])
+    outer = boxes, scores, b.tensor(classes), b.tensor(kinds), per_class, limit, threshold, floor
+
+    def one_image(inner: Any, variables: list[Value]) -> list[Value]:
+        image, *results = variables
+        boxes, scores, *rest = map(inner.capture, outer)
+        found = _suppress_in_image(inner, inner.gather(boxes, image), inner.gather(scores, image), *rest)
+        is_image = inner.op("Equal", inner.capture(images), image)
+        masks = [inner.reshape(is_image, [-1] + [1] * rank) for rank in (2, 1, 1, 0)]
+        return [inner.add(image, 1), *map(inner.select, masks, found, results)]
+
+    images = b.range(batch)
+    shapes = [batch, limit, 4], [batch, limit], [batch, limit], [batch]
+    empty = [b.zeros(shape, value.dtype) for shape, value in zip(shapes, node.outputs)]
+    _, *results = b.loop([0, *empty], lambda t, v: t.op("Less", v[0], t.capture(b.tensor(batch))), one_image)
+    results = list(map(b.reshape, results, shapes))
+    return [b.clip(results[0], 0, 1), *results[1:]] if node.attr("clip_boxes") else results
+
+
+def _suppress_in_image(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
+    classes, kinds, per_class, limit, threshold, floor = settings
+    candidates, scores = _candidates(b, b.reshape(scores, [-1]), floor)
+    labels = b.op("FloorMod", candidates, classes)
+    rows = b.op("FloorDiv", candidates, b.op("FloorDiv", classes, kinds))
+    boxes = b.gather(b.concat([boxes, [[0.0] * 4]]), rows)
+    measured = _measured(b, boxes)
+
+    def lower(b: RepairBuilder, best: Value, current: Value, taken: Value) -> list[Value]:
+        is_same_class = b.op("Equal", b.capture(labels), b.gather(b.capture(labels), best))
+        taken = b.add(taken, b.cast(is_same_class, tf.int32))
+        is_near = b.less(b.capture(threshold), _overlaps(b, _Boxes(*map(b.capture, measured)), best))
+        is_out = b.either(b.both(is_same_class, is_near), b.op("GreaterEqual", taken, b.capture(per_class)))
+        return [b.select(is_out, _GONE, current), taken]
+
+    count, places, values = _greedy(b, scores, limit, floor, lower, [b.zeros(b.shape(labels), tf.int32)])
+    places, spare = _first(b, places, count), b.sub(limit, count)
+    found = (b.gather(boxes, places), 2), (_first(b, values, count), 1), (b.float(b.gather(labels, places)), 1)
+    return [*(b.pad_axis(value, rank, 0, 0, spare) for value, rank in found), count]

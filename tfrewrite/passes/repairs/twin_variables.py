@@ -1,0 +1,42 @@
+"""Keras 3 models saved by `tf.saved_model.save` hold each weight twice: one is restored, and the other is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfrewrite.ir import calls
+from tfrewrite.ir.analysis.variables import checkpoint_keys
+from tfrewrite.ir.graph import Node
+from tfrewrite.ir.module import Module, split_tensor_name
+from tfrewrite.passes.repairs.applying import record
+
+
+def read_restored_twins(module: Module) -> bool:
+    """Gives every call the restored twin. Returns whether anything changed."""
+    twins = list(_twins(module))
+    restored, changed = checkpoint_keys(module) if twins else {}, False
+    for original, twin in twins:
+        users = [user for user in original.outputs[0].users if user.op in calls.CALLS]
+        if users and twin.name in restored and original.name not in restored:
+            for user in users:
+                user.set_inputs([twin.outputs[0] if value.node is original else value for value in user.inputs])
+            record(module, original, f"read from its twin '{twin.name}', which the checkpoint restores")
+            changed = True
+    return changed
+
+
+def _twins(module: Module) -> Iterator[tuple[Node, Node]]:
+    """Each variable that is never assigned, and one that starts as a copy of it. Import drops those assignments."""
+    protos = {proto.name: proto for proto in module.source.node}
+    assignments = [proto for proto in module.source.node if proto.op == "AssignVariableOp"]
+    assigned = {split_tensor_name(proto.input[0])[0] for proto in assignments}
+    for assignment in assignments:
+        twin_name, read_name = (split_tensor_name(name)[0] for name in assignment.input[:2])
+        read = protos[read_name]
+        if read.op != "ReadVariableOp" or (name := split_tensor_name(read.input[0])[0]) in assigned:
+            continue
+        original, twin = module.graph.nodes.get(name), module.graph.nodes.get(twin_name)
+        if not (original and twin and original.op == twin.op == "VarHandleOp"):
+            continue
+        if all(original.attr(attr) == twin.attr(attr) for attr in ("dtype", "shape")):
+            yield original, twin

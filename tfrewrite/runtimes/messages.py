@@ -1,0 +1,56 @@
+"""Reads op names and places out of MLIR's diagnostics."""
+
+from __future__ import annotations
+
+import re
+
+from tfrewrite.runtimes.complaints import Finding, Kind
+from tfrewrite.support.diagnostics import first_line
+
+_ERROR = re.compile(r"^(.*?)error: (?:loc\((.*?)\): )?(.*)$", re.MULTILINE)
+_OP = re.compile(r"'(tfl?|vhlo|mhlo|chlo|stablehlo)\.(\w+?)(?:_v\d+)?'")
+_LISTED = ("neither a custom op nor a flex op", "not part of the vhlo support", "not part of the stablehlo support")
+
+
+def names_in(location: str) -> tuple[str, ...]:
+    """Of `fused["Zeta:", "while/Zeta@body"] at fused[...]`, the node names."""
+    quoted = re.findall(r'"([^"]*)"(?!:\d)', location)
+    return tuple(name.partition("@")[0] for name in quoted if name and not name.endswith(":"))
+
+
+def is_full_list(text: str) -> bool:
+    """Whether the converter got as far as its last step, which names every op that it cannot write."""
+    causes = [cause for _, _, cause in _ERROR.findall(text) if not cause.startswith("failed while converting")]
+    return bool(causes) and all(any(phrase in cause for phrase in _LISTED) for cause in causes)
+
+
+def findings_in(text: str, kind: Kind = Kind.STOPPED) -> list[Finding]:
+    flex_ops = {
+        op.strip() for line in re.findall(r"^TF Select ops: (.*)", text, re.MULTILINE) for op in line.split(",")
+    }
+    found: dict[tuple[str, str, str, int], Finding] = {}
+    for index, (prefix, location, cause) in enumerate(_ERROR.findall(text)):
+        if not (named := _OP.search(cause)):
+            continue
+        dialect, op = named.groups()
+        names, is_listed = names_in(location), any(phrase in cause for phrase in _LISTED)
+        if dialect != "tf":
+            op = f"{'stablehlo' if dialect in ('vhlo', 'mhlo') else dialect}.{op}"
+        if not is_listed:
+            finding = Finding(op, kind, names, f"{kind.value}: {_shorten(cause)}")
+        else:
+            finding = Finding(op, Kind.STABLEHLO if "." in op else Kind.FLEX if op in flex_ops else Kind.CUSTOM, names)
+        # One fault may be told several times, and the last step tells each op once.
+        found.setdefault((op, prefix[-20:], location, index * is_listed), finding)
+    return list(found.values())
+
+
+def cause_of(error: object) -> str:
+    text = str(getattr(error, "message", None) or error)
+    causes = [cause for _, _, cause in _ERROR.findall(text) if not any(phrase in cause for phrase in _LISTED)]
+    return _shorten(causes[0] if causes else text.strip() or type(error).__name__)
+
+
+def _shorten(text: str) -> str:
+    text = re.sub(r"\{\{function_node [^}]*\}\} ?|: %\d+.* = \".*", "", text)
+    return first_line(re.sub(r"\{\{node (.*?)\}\}", r"'\1'", text), 200).rstrip(" .:")

@@ -1,1 +1,0 @@
-"""Shape inference across functions."""

@@ -1,0 +1,1 @@
+"""What every layer needs: settings, errors, progress, child processes and TensorFlow's private APIs."""

@@ -1,0 +1,1 @@
+"""What a model must suit. Each module here is one target."""
