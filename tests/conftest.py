@@ -1,6 +1,7 @@
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["TFREWRITE_VERIFY_IR"] = "1"
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # its answers depend on the CPU
 
 import pytest

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tfrewrite.report.findings import Report
+from tfrewrite.report.public import Report
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.diagnostics import Error, MismatchError, ModelError, UnsupportedError, UsageError
 
@@ -31,6 +31,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib import metadata
+
+        return metadata.version(__name__)
     if name not in __all__:
         raise AttributeError(f"module 'tfrewrite' has no attribute '{name}'")
     from tfrewrite import api

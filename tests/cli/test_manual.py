@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 
 import pytest
@@ -38,3 +39,8 @@ def test_links_lead_somewhere(page):
         assert (ROOT / "docs" / target).exists(), target
         headings = re.findall(r"^#+ (.*)", PAGES.get(target or page, ""), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+
+
+def test_generated_pages_are_current():
+    for name, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
+        assert PAGES[name] == text, "run docs/generate.py"

@@ -1,5 +1,6 @@
 """The command as a process of its own. Each of these pays for an import of TensorFlow."""
 
+import contextlib
 import json
 import os
 import pty
@@ -27,11 +28,12 @@ def start(scratch, *args, **streams):
     return subprocess.Popen([sys.executable, "-m", "tfrewrite", *map(str, args)], cwd=ROOT, env=env, **streams)
 
 
-def processes_with(text):
+def processes_in(scratch):
+    """The command that was started with this folder, and all that it has started."""
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         try:
-            found += [folder.name] * (str(text).encode() in (folder / "cmdline").read_bytes())
+            found += [folder.name] * (f"TMPDIR={scratch}\0".encode() in (folder / "environ").read_bytes())
         except OSError:
             continue
     return found
@@ -56,17 +58,19 @@ def test_folder_with_a_bad_model_and_two_jobs(tmp_path):
     found = [(Path(each["path"]).name, each["status"]) for each in json.loads(out)["models"]]
     assert (process.returncode, found) == (2, [("1", "ok"), ("b.pb", "error"), ("c.PB", "unsupported")])
     assert len(err.splitlines()) == 1 and "\x1b" not in out + err
-    assert not processes_with(tmp_path) and not list((tmp_path / "scratch").iterdir())
+    assert not processes_in(tmp_path / "scratch") and not list((tmp_path / "scratch").iterdir())
 
 
 def test_terminal_gets_colour_and_progress_and_the_bytes_are_those_of_any_run(tmp_path):
     ours, theirs = pty.openpty()
-    model = TESTDATA / "frozen_gru.pb"
+    model, shown = TESTDATA / "frozen_gru.pb", ""
     process = start(tmp_path / "scratch", model, f"--output={tmp_path / 'a.tflite'}", stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    with open(ours, "rb", 0) as terminal, contextlib.suppress(OSError):  # raised once all writers have gone
+        while data := terminal.read(10_000):
+            shown += data.decode(errors="replace")
     assert process.wait() == 0
-    shown = os.read(ours, 10_000).decode()
-    os.close(ours), os.close(theirs)
-    assert "\r\x1b[Kconverting" in shown and "\x1b[1;32m" in shown and "WARNING" not in shown
+    assert "converting" in shown and "\x1b[1;32m" in shown and "WARNING" not in shown
     assert run_cli(model, f"--output={tmp_path / 'b.tflite'}", "--noverify").code == 0
     assert (tmp_path / "a.tflite").read_bytes() == (tmp_path / "b.tflite").read_bytes()
 
@@ -83,12 +87,14 @@ def test_signal_leaves_no_process_and_no_file_and_the_earlier_output(tmp_path, n
     process = start(scratch, model, f"--output={output}", "--target=lists", "--verify")
     signal.signal(signal.SIGINT, restore)
     try:
-        wait_until(lambda: len(processes_with(model)) == 3)  # the command, its server and the job that never ends
+        wait_until(
+            lambda: len(processes_in(scratch)) == 4
+        )  # the command, its server, its job, and the one that never ends
     finally:
         process.send_signal(number)
     _, err = process.communicate()
     if number == signal.SIGINT:
-        assert (process.returncode, err, processes_with(model)) == (130, "tfrewrite: interrupted\n", [])
-    wait_until(lambda: not processes_with(model))
+        assert (process.returncode, err, processes_in(scratch)) == (130, "tfrewrite: interrupted\n", [])
+    wait_until(lambda: not processes_in(scratch))
     assert not list(scratch.iterdir()) and output.read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "m.pb", "scratch"]

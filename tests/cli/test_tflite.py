@@ -7,9 +7,9 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import tfrewrite
-from tests.helpers import TESTDATA, LiteRunner, assert_same, floats, run_saved_model
+from tests.helpers import TESTDATA, LiteRunner, assert_same, floats, run_saved_model, trace
 from tests.helpers.command import assert_refused, run_cli, run_json, save_program
-from tfrewrite.targets.common.judge import Judge
+from tfrewrite.support import progress
 
 
 def keys_of(flatbuffer):
@@ -109,10 +109,24 @@ def test_keras_files_that_are_not_whole_models(recurrent, tmp_path):
     assert_refused(run_cli(tmp_path / "m.weights.h5"), "holds weights and no model")
 
 
-def test_saving_after_the_report_converts_once(tmp_path, monkeypatch):
-    conversions, convert = [], Judge.convert
-    monkeypatch.setattr(Judge, "convert", lambda *args: conversions.append(1) or convert(*args))
-    result = tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt", verify=False)
-    result.save(tmp_path / "m.tflite")
-    assert result.report.ok and tfrewrite.to_tflite(result) == (tmp_path / "m.tflite").read_bytes()
-    assert len(conversions) == 1
+@pytest.mark.parametrize("reads_report_first", [True, False])
+def test_report_and_file_share_one_conversion(tmp_path, reads_report_first):
+    steps, result = [], tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt")
+    with progress.listening(steps.append, None):
+        assert not reads_report_first or result.report.ok
+        result.save(tmp_path / "m.tflite")
+        assert tfrewrite.to_tflite(result) == (tmp_path / "m.tflite").read_bytes()
+        assert result.report.verification["runtimes"] == ["TensorFlow", "LiteRT"]
+    assert steps.count("converting") == steps.count("running the original") == 1
+
+
+def test_verdict_is_the_same_with_and_without_an_output(tmp_path):
+    def program(x):
+        return tf.nn.max_pool_with_argmax(x, 2, 2, "VALID", include_batch_in_index=True)
+
+    x = floats(2, 4, 4, 3)
+    (tmp_path / "m.pb").write_bytes(trace(program, {"x": x}, {"x": x.shape})[0].SerializeToString())
+    for flags in ([], ["--norepair_ops"]):
+        outputs = ([], [f"--output={tmp_path / 'm.tflite'}"], [f"--output={tmp_path / 'out.pb'}"])
+        reports = [run_json(tmp_path / "m.pb", *flags, *output)[1] for output in outputs]
+        assert {report["status"] for report in reports} == {"unsupported" if flags else "ok"}

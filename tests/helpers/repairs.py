@@ -3,10 +3,7 @@ from hypothesis import settings
 
 import tfrewrite
 from tests.helpers import assert_rewrites, convert, ops_in, trace
-from tfrewrite.driver import pipeline
-from tfrewrite.frontend.formats import loading
-from tfrewrite.passes.repairs.rules import RULES
-from tfrewrite.support.config.options import Options
+from tfrewrite.targets.common.target import LITERT_RULES
 
 
 def examples(count):
@@ -18,18 +15,19 @@ def f32(*values):
 
 
 def notes_of(graph_def, config, **options):
-    return pipeline.rewrite(loading.load(graph_def, config), config, Options(**options)).notes
+    return tfrewrite.rewrite(graph_def, config, **options)._stages.candidate.module.notes
 
 
 def assert_repairs(ops, program, *feeds, shapes=None, error=None, **options):
     """The named ops are repaired, and the answers stay within the bounds that their rules state."""
     graph_def, config = trace(program, feeds[0], shapes)
-    made = {(repair.op, repair.action) for repair in notes_of(graph_def, config, **options).repairs}
-    assert set(ops.split()) <= {op for op, _ in made}
+    result = tfrewrite.rewrite(graph_def, config, **options)
+    made = result._stages.candidate.module.notes.repairs
+    assert set(ops.split()) <= {repair.op for repair in made}
     if error is None:
-        error = max(rule.error for rule in RULES for op, action in made if op in rule.ops and action == rule.action)
+        error = max(rule.error for rule in LITERT_RULES if rule.name in {repair.rule for repair in made})
     # Half each, since the two tolerances add up.
-    return assert_rewrites(graph_def, config, feeds, rtol=error / 2, atol=error / 2, **options)
+    return assert_rewrites(graph_def, config, feeds, rtol=error / 2, atol=error / 2, result=result, **options)
 
 
 def assert_left_alone(program, feed, shapes=None):

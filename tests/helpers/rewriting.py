@@ -52,9 +52,9 @@ def assert_same(got, wanted, rtol=1e-5, atol=1e-5):
             np.testing.assert_array_equal(actual, expected, err_msg=name)
 
 
-def assert_rewrites(graph_def, config, feeds, litert=True, rtol=1e-5, atol=1e-5, **options):
+def assert_rewrites(graph_def, config, feeds, litert=True, rtol=1e-5, atol=1e-5, result=None, **options):
     """The result answers as the original does, and a second rewrite changes nothing. Returns the result."""
-    result = tfrewrite.rewrite(graph_def, config, **options)
+    result = result or tfrewrite.rewrite(graph_def, config, **options)
     original = GraphRunner(graph_def, config.output_arrays)
     runners = [GraphRunner(result.graph_def, config.output_arrays), *([LiteRunner(convert(result))] if litert else [])]
     for feed in feeds:

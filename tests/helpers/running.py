@@ -1,8 +1,11 @@
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+
+from tfrewrite.frontend.formats import saving
 
 
 def tensor_name(name):
@@ -59,6 +62,7 @@ def convert_saved_model(path, key="serving_default"):
 
 
 def convert(result):
+    """In this process, and without the check and the verification that `result.save` would run."""
     with tempfile.TemporaryDirectory() as folder:
-        result.save(folder)
+        saving.save(result._stages.candidate.model, Path(folder))
         return convert_saved_model(folder)

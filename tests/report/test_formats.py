@@ -7,20 +7,21 @@ import tensorflow as tf
 from tests.helpers import TESTDATA
 from tests.helpers.command import run_cli, run_json, save_program
 from tfrewrite.driver import pipeline
-from tfrewrite.report.findings import Report
+from tfrewrite.report.findings import Findings
 from tfrewrite.report.json_format import render_json
 from tfrewrite.report.junit import render_junit
 from tfrewrite.report.markdown import render_markdown
 from tfrewrite.report.text import render_text
 from tfrewrite.support.diagnostics import Blocker, Origin
+from tfrewrite.support.shapes import TensorType
 
 NASTY = 'a|b <img src=x> ]]> & "q" `c` *d* _e_ [f](g) @h \x1b[2J\n# é\udcff'
 
 
 @pytest.fixture
 def report():
-    blocker = Blocker("Zeta", Origin(NASTY, NASTY), NASTY, NASTY, ("float32[2]",))
-    return Report(path=NASTY, status="unsupported", target="tflite", warnings=[NASTY], _blockers=[blocker])
+    blocker = Blocker("Zeta", Origin(NASTY, NASTY), NASTY, NASTY, (TensorType("float32", (2,)),))
+    return Findings(path=NASTY, status="unsupported", target="tflite", warnings=(NASTY,), blockers=(blocker,))
 
 
 def test_names_stay_text(report):

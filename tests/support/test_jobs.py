@@ -32,6 +32,6 @@ def test_without_fork_a_job_is_a_process_of_its_own(monkeypatch):
 
 
 def test_onednn_is_off_whatever_the_user_has_set(monkeypatch):
-    jobs.stop_servers()
+    jobs.stop_server()
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
     assert jobs.call(os.getenv, "TF_ENABLE_ONEDNN_OPTS", seconds=300) == "0"

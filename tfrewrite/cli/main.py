@@ -1,20 +1,17 @@
-"""Runs a command line. Nothing imports TensorFlow until the flags have been read."""
+"""Runs a command line. This process does not import TensorFlow: its jobs do."""
 
 from __future__ import annotations
 
-import gc
 import io
 import os
 import signal
 import sys
-from importlib import metadata
 
-from tfrewrite.cli import flags, terminal, work
-from tfrewrite.report.findings import Report
-from tfrewrite.report.json_format import render_json
-from tfrewrite.report.junit import render_junit
-from tfrewrite.report.markdown import render_markdown
-from tfrewrite.report.text import printable, render_text
+import tfrewrite
+from tfrewrite.cli import dispatch, flags, terminal
+from tfrewrite.report import FORMATS
+from tfrewrite.report.findings import Findings
+from tfrewrite.report.text import printable
 from tfrewrite.support.diagnostics import Error
 
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -36,13 +33,10 @@ def run() -> None:
     except _Interrupted as interruption:
         print("tfrewrite: interrupted", file=sys.stderr)
         code = 128 + interruption.args[0]
-    gc.freeze()  # or Python takes a second to collect TensorFlow
     sys.exit(code)
 
 
 def _interrupt(number: int, frame: object) -> None:
-    if not hasattr(sys.modules.get("tfrewrite.api"), "rewrite"):
-        os._exit(128 + number)  # nothing is there to clean up yet, and TensorFlow's import may swallow an exception
     for each in _ENDING_SIGNALS:  # a second Ctrl-C must not cut the cleaning up short
         signal.signal(each, signal.SIG_IGN)
     raise _Interrupted(number)
@@ -55,10 +49,10 @@ def main(argv: list[str]) -> int:
         _tell("error", str(error))
         return 2
     if command.help or command.version:
-        return _print(flags.help_text() if command.help else f"tfrewrite {metadata.version('tfrewrite')}")
+        return _print(flags.help_text() if command.help else f"tfrewrite {tfrewrite.__version__}")
     try:
         with terminal.working(command.verbose):
-            reports = work.reports_for(command)
+            reports = dispatch.findings_for_all(command)
     except OSError as error:
         _tell("error", f"Cannot start: {error}.")
         return 2
@@ -72,12 +66,9 @@ def main(argv: list[str]) -> int:
     return max(0 if is_told else _print(_render(reports, command)), *(report.exit_code for report in reports))
 
 
-def _render(reports: list[Report], command: flags.Command) -> str:
-    if command.report == "text":
-        return render_text(reports, command.verbose, terminal.has_colour())
-    if command.report == "markdown":
-        return render_markdown(reports, command.verbose)
-    return render_json(reports) if command.report == "json" else render_junit(reports)
+def _render(reports: list[Findings], command: flags.Command) -> str:
+    render = terminal.coloured_text if command.report == "text" else FORMATS[command.report]
+    return render(reports, command.verbose)
 
 
 def _tell(level: str, text: str) -> None:

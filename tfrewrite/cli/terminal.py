@@ -1,65 +1,42 @@
-"""What the terminal shows while a command runs."""
+"""What a terminal shows: the current step, and the report in colour."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-from collections.abc import Iterator
-from typing import TextIO
+from collections.abc import Iterator, Sequence
 
-from tfrewrite.report.text import printable
+from rich.console import Console
+from rich.text import Text
+
+from tfrewrite.report.findings import Findings
+from tfrewrite.report.text import printable, text_lines
 from tfrewrite.support import progress
 
-
-def is_interactive(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
+_STYLES = {None: "", "ok": "bold green", "incomplete": "bold yellow"}
 
 
-def has_colour() -> bool:
-    return is_interactive(sys.stdout) and not os.environ.get("NO_COLOR")
+def coloured_text(models: Sequence[Findings], verbose: bool) -> str:
+    """The text report, in colour if standard output is a terminal that wants it."""
+    console = Console(soft_wrap=True, force_terminal=sys.stdout.isatty())
+    with console.capture() as captured:
+        for line, status in text_lines(models, verbose):
+            console.print(Text(line, _STYLES.get(status, "bold red") if not console.no_color else ""))
+    return captured.get().removesuffix("\n")
 
 
 @contextlib.contextmanager
 def working(verbose: bool) -> Iterator[None]:
-    """Keeps standard output for the report, and shows either the current step or TensorFlow's logs.
+    """Shows the logs with --verbose, and otherwise the current step if there is a terminal."""
+    console = Console(stderr=True, force_terminal=sys.stderr.isatty())
+    if verbose or not console.is_interactive:
+        with progress.listening(None, sys.stderr.write if verbose else None):
+            yield
+        return
+    with console.status("starting") as status:
 
-    TensorFlow's C++ code writes straight to the file descriptors.
-    """
-    shows_steps = is_interactive(sys.stderr) and not verbose
-    if not verbose:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with (
-        open(os.devnull, "w") as nowhere,
-        _redirected(2, 2 if verbose else nowhere.fileno()) as terminal,
-        _redirected(1, 2),
-    ):
+        def show(step: str) -> None:
+            status.update(Text(printable(step), no_wrap=True, overflow="ellipsis"), spinner="dots")
 
-        def show(text: str) -> None:
-            os.write(terminal, f"\r\x1b[K{printable(text)[:78]}".encode(errors="replace"))
-
-        try:
-            with progress.listening(show if shows_steps else None, sys.stderr.write if verbose else None):
-                yield
-        finally:
-            if shows_steps:
-                show("")
-
-
-@contextlib.contextmanager
-def _redirected(descriptor: int, target: int) -> Iterator[int]:
-    """Yields a descriptor for where it led before."""
-    _flush()
-    saved = os.dup(descriptor)
-    try:
-        os.dup2(target, descriptor)
-        yield saved
-    finally:
-        _flush()
-        os.dup2(saved, descriptor)
-        os.close(saved)
-
-
-def _flush() -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
+        with progress.listening(show, None):
+            yield

@@ -2,68 +2,86 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 
+from tfrewrite.driver import cuts, pipeline
+from tfrewrite.driver.candidate import Candidate
+from tfrewrite.ir import traits
 from tfrewrite.ir.module import Module
-from tfrewrite.runtimes.complaints import Kind
 from tfrewrite.support.config.options import Options
-from tfrewrite.support.diagnostics import Blocker, Origin
-from tfrewrite.targets.common.judge import is_list_op
-from tfrewrite.targets.common.locating import Located
+from tfrewrite.support.diagnostics import Blocker, Cause, Error, Origin
+from tfrewrite.targets.common.target import Target
 
 _CUT = "cut the graph around it with --input_arrays or --output_arrays"
 
 
-class Explainer:
+def explain(candidate: Candidate, target: Target, blockers: tuple[Blocker, ...]) -> tuple[Blocker, ...]:
+    """A trial rewrite tells which blockers of a model as it is would go, better than any table could."""
+    request, options, rewritten, cut_hints = candidate.request, candidate.request.options, None, {}
+    if blockers and not candidate.is_rewritten:
+        with contextlib.suppress(Error):  # the blockers stand, with plainer hints
+            rewritten = pipeline.rewrite(
+                request.source, request.config, replace(options, optimize_loops=False, dump_ir=None)
+            )
+    explainer = _Explainer(options, target, candidate.module.notes.refused, rewritten)
+    lasting = [e.origin for e in blockers if e.op not in options.allow_ops and not explainer.is_fixed_by_rewriting(e)]
+    if lasting:
+        with contextlib.suppress(Error):
+            cut_hints = cuts.suggest_cuts(request.imported(), lasting)
+    return tuple(explainer.explain(each, cut_hints) for each in blockers)
+
+
+class _Explainer:
     """`rewritten` is the model after a rewrite with the default flags, if the checked one is not that already."""
 
-    def __init__(self, options: Options, refused: list[Blocker], rewritten: Module | None) -> None:
-        self._options = options
+    def __init__(self, options: Options, target: Target, refused: list[Blocker], rewritten: Module | None) -> None:
+        self._options, self._target = options, target
         self._refused = {each.origin: each for each in reversed(rewritten.notes.refused if rewritten else refused)}
         self._rewritten = rewritten
         nodes = list(rewritten.walk()) if rewritten else []
-        self._remaining = {(_family(node.op), node.origin) for node in nodes}
+        self._remaining = {(_kind_of(node.op), node.origin) for node in nodes}
         self._repaired = {repair.origin for repair in rewritten.notes.repairs} if rewritten else set()
 
-    def is_fixed_by_rewriting(self, found: Located) -> bool:
-        if self._rewritten is None or "." in found.op:
+    def is_fixed_by_rewriting(self, found: Blocker) -> bool:
+        if self._rewritten is None or traits.is_dialect_op(found.op):
             return False
-        return found.origin in self._repaired or (_family(found.op), found.origin) not in self._remaining
+        return found.origin in self._repaired or (_kind_of(found.op), found.origin) not in self._remaining
 
-    def explain(self, found: Located, cuts: Mapping[Origin, str]) -> Blocker:
-        reason, hint = found.detail or found.kind.value, self._hint(found, cuts.get(found.origin, _CUT))
-        if is_list_op(found.op) and self._refused and not self.is_fixed_by_rewriting(found):
+    def explain(self, found: Blocker, cut_hints: Mapping[Origin, str]) -> Blocker:
+        reason, hint = found.reason, self._hint(found, cut_hints.get(found.origin, _CUT))
+        is_list = traits.is_list_or_array_op(found.op)
+        if is_list and self._refused and not self.is_fixed_by_rewriting(found):
             refusal = self._refused.get(found.origin) or next(reversed(self._refused.values()))
-            reason, hint = refusal.reason, "; or ".join(filter(None, [refusal.hint, cuts.get(found.origin)])) or hint
-            if found.kind is Kind.LIST and self._options.target == "flex":
+            reason = refusal.reason
+            hint = "; or ".join(filter(None, [refusal.hint, cut_hints.get(found.origin)])) or hint
+            if found.cause is Cause.LIST and self._target.can.select_ops:
                 hint = "pass --allow_tensorlist_pass_through to leave it to Select TF ops"
-        elif is_list_op(found.op) and found.kind in (Kind.FLEX, Kind.CUSTOM):
+        elif is_list and found.cause in (Cause.FLEX, Cause.CUSTOM):
             reason = "TFLite has no builtin for it, and the converter cannot lower this model's lists"
-        return Blocker(found.op, found.origin, reason, hint, found.types)
+        return replace(found, reason=reason, hint=hint)
 
-    def _hint(self, found: Located, cut: str) -> str:
-        options = self._options
+    def _hint(self, found: Blocker, cut: str) -> str:
+        options, dtypes = self._options, {each.dtype for each in found.operands}
+        is_dynamic = any(each.is_dynamic for each in found.operands)
         if self.is_fixed_by_rewriting(found):
             return "run tfrewrite without --check: the rewrite replaces it"
         if found.op == "XlaDynamicUpdateSlice" and options.enable_dynamic_update_slice:
             return "pass --noenable_dynamic_update_slice, if the rewrite made it"
-        if any(text.startswith("float64") for text in found.types) and not options.narrow_float64:
+        if "float64" in dtypes and not options.narrow_float64:
             return "rewrite with --narrow_float64 to compute in float32, if that is precise enough"
-        if found.kind is Kind.UNKNOWN:
+        if found.cause is Cause.UNKNOWN:
             return f"pass --allow_ops={found.op} if the app registers it"
-        if "." in found.op and found.kind in (Kind.STABLEHLO, Kind.STOPPED):
-            return "rewrite with --input_shapes all pinned" if _is_dynamic(found) else "export the model without it"
-        if found.kind is Kind.NOT_LEGALIZED and _is_dynamic(found) and not any("string" in t for t in found.types):
+        if traits.is_dialect_op(found.op) and found.cause in (Cause.STABLEHLO, Cause.STOPPED):
+            return "rewrite with --input_shapes all pinned" if is_dynamic else "export the model without it"
+        if found.cause is Cause.NOT_LEGALIZED and is_dynamic and "string" not in dtypes:
             return f"pin its sizes with --input_shapes, or {cut}"
-        if options.repair_ops is False and options.converts and self._rewritten is None:
+        if options.repair_ops is False and self._target.convert and self._rewritten is None:
             return f"drop --norepair_ops, or {cut}"
         return cut
 
 
-def _is_dynamic(found: Located) -> bool:
-    return any("?" in text or "*" in text for text in found.types)
-
-
-def _family(op: str) -> str:
+def _kind_of(op: str) -> str:
     """A rewrite turns TensorArray ops into list ops before it lowers them."""
-    return "list" if is_list_op(op) else op
+    return "list" if traits.is_list_or_array_op(op) else op

@@ -1,27 +1,119 @@
-"""The order of the passes."""
+"""The passes, in their order."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
-from tfrewrite.frontend.importer.importing import import_model, infer_and_validate
-from tfrewrite.ir.analysis.inference import infer_shapes
+from tfrewrite.frontend.exporting import finish
+from tfrewrite.frontend.importer.importing import import_model
+from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
-from tfrewrite.passes.cleanup.dead_code import remove_dead_code
+from tfrewrite.ir.printer import print_body
+from tfrewrite.passes.context import Context, Pass
 from tfrewrite.passes.control_flow.branches import cases_to_ifs
+from tfrewrite.passes.control_flow.validating import validate_shapes
 from tfrewrite.passes.legacy import upgrade_legacy
-from tfrewrite.passes.lists.lowering import lower_families
-from tfrewrite.passes.lists.stage import decide_lists, lowerable_families, prepare_lists
-from tfrewrite.passes.litert.loop_copies import copy_handed_over_variables
-from tfrewrite.passes.litert.zero_buffers import hide_zero_buffers
+from tfrewrite.passes.lists.constants import expand_list_constants
+from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
 from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops
-from tfrewrite.passes.repairs import repair_after_lists, repair_before_lists
+from tfrewrite.passes.repairs.applying import repair, repair_before_lists, repair_last
+from tfrewrite.passes.repairs.narrowing import narrow_float64
+from tfrewrite.passes.repairs.rules.complex_values import inline_complex_calls
+from tfrewrite.passes.repairs.twin_variables import read_restored_twins
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.passes.runner import run_passes
 from tfrewrite.passes.stablehlo import refine_modules
+from tfrewrite.support import progress
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.diagnostics import UsageError
+from tfrewrite.targets import target_for
+
+
+def _optimizes(context: Context) -> bool:
+    return context.optimizes_loops
+
+
+def _repairs(context: Context) -> bool:
+    return bool(context.rules)
+
+
+PASSES = (
+    Pass(upgrade_legacy, needs_facts=False),
+    Pass(drop_fusion_marks, needs_facts=False),
+    Pass(expand_list_constants, needs_facts=False),
+    Pass(inline_calls_with_lists, needs_facts=False),
+    Pass(inline_calls_in_loops, when=_optimizes, needs_facts=False),
+    Pass(cases_to_ifs, needs_facts=False),
+    Pass(validate_shapes, keeps_facts=True),
+    Pass(refine_modules, keeps_facts=True),
+    Pass(read_restored_twins, when=_repairs, keeps_facts=True),
+    Pass(repair_before_lists, when=_repairs),
+    Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
+    Pass(decide_lists, keeps_facts=True),
+    Pass(chunk_loops, when=_optimizes),
+    Pass(lower_lists),
+    Pass(inline_complex_calls, when=_repairs),
+    Pass(repair, when=_repairs),
+    Pass(repair_last, when=_repairs),
+)
+"""The target's own passes follow."""
+
+_FOR_TRACED_RULES = (inline_calls_with_lists, cases_to_ifs, decide_lists, chunk_loops, lower_lists)
+
+
+def inspect(model: Model, config: GraphImportConfig, options: Options) -> Module:
+    """The model as it is, but for what the import flags say."""
+    module = import_model(model, config, options.default_to_single_batch)
+    run_passes(module, [Pass(validate_shapes, keeps_facts=True)], Context(config, options))
+    finish(module)
+    return module
+
+
+def rewrite(model: Model, config: GraphImportConfig, options: Options) -> Module:
+    with _without_collection():
+        module = import_model(model, config, options.default_to_single_batch)
+        _run(module, (*PASSES, *target_for(options).passes), context_for(model, config, options))
+        finish(module)
+    return module
+
+
+def context_for(model: Model, config: GraphImportConfig, options: Options) -> Context:
+    target = target_for(options)
+    repairs = target.repairs_by_default if options.repair_ops is None else options.repair_ops
+    return Context(
+        config,
+        options,
+        target.can,
+        rules=target.rules if repairs else RuleSet(),
+        checkpoint=Checkpoint(model.saved_model) if model.saved_model else None,
+        traced_passes=tuple(each for each in PASSES if each.run in _FOR_TRACED_RULES),
+    )
+
+
+def _run(module: Module, passes: Sequence[Pass], context: Context) -> None:
+    numbers = itertools.count()
+
+    def dump(name: str) -> None:
+        if context.options.dump_ir:
+            file = Path(context.options.dump_ir, f"{next(numbers):02}_{name}.txt")
+            try:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(print_body(module.graph) + "\n", "utf-8")
+            except OSError as error:
+                raise UsageError(f"--dump_ir: cannot write '{file}': {error.strerror}.") from error
+
+    def after(done: Pass, changed: bool, seconds: float) -> None:
+        progress.log(f"pass {done.name}: {seconds * 1000:.0f} ms, {'changed' if changed else 'no change'}\n")
+        dump(done.name)
+
+    dump("import")
+    run_passes(module, passes, context, after)
 
 
 @contextmanager
@@ -34,44 +126,3 @@ def _without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def inspect(model: Model, config: GraphImportConfig, options: Options) -> Module:
-    """The model as it is, but for what the import flags say."""
-    module = import_model(model, config, options.default_to_single_batch)
-    infer_and_validate(module)
-    return module
-
-
-@_without_collection()
-def rewrite(model: Model, config: GraphImportConfig, options: Options) -> Module:
-    module = import_model(model, config, options.default_to_single_batch)
-    upgrade_legacy(module, config)
-    prepare_lists(module, options)
-    if options.optimize_loops:
-        inline_calls_in_loops(module)
-    cases_to_ifs(module)
-    remove_dead_code(module.graph)
-    infer_and_validate(module)
-    refine_modules(module, options)
-    if repair_before_lists(module, options):
-        _settle(module)
-    if families := decide_lists(module, options):
-        if options.optimize_loops and chunk_loops(module, families):
-            _settle(module)
-            families = lowerable_families(module)
-        lower_families(module, families, options.enable_dynamic_update_slice)
-        _settle(module)
-        if options.optimize_loops:
-            hide_zero_buffers(module)
-            _settle(module)
-    if repair_after_lists(module, options, model.saved_model):
-        _settle(module)
-    if (families or options.repairs) and copy_handed_over_variables(module):
-        _settle(module)
-    return module
-
-
-def _settle(module: Module) -> None:
-    remove_dead_code(module.graph)
-    infer_shapes(module)

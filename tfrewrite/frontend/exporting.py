@@ -10,11 +10,17 @@ from tfrewrite.frontend.importer import meta_graph
 from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.ir.module import Module, Port, Signature
 from tfrewrite.ir.writing import copy_except, write_graph_def
+from tfrewrite.passes.cleanup.names import restore_pinned_names
+
+
+def finish(module: Module) -> None:
+    """The last edits: the interface gets its names back, and the signatures get their final types."""
+    restore_pinned_names(module)
+    module.signatures = {key: _with_types(module, signature) for key, signature in module.signatures.items()}
 
 
 def export_model(module: Module, source: Model) -> Model:
-    """A new model of the same format as `source`, which stays as it is."""
-    module.signatures = {key: _with_types(module, signature) for key, signature in module.signatures.items()}
+    """A new model of the same format as `source`. The module must be finished, and both stay as they are."""
     if source.saved_model is None:
         graph_def = GraphDef()
         write_graph_def(module, graph_def, spells_out_defaults=True)

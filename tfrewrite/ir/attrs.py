@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 
-from tfrewrite.support.config.grammar import Shape, format_shape
 from tfrewrite.support.diagnostics import ModelError
+from tfrewrite.support.shapes import Shape, format_shape
 
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")

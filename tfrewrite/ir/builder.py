@@ -68,6 +68,14 @@ class Builder:
             node.add_controls(self._controls)
         return node
 
+    def claim(self, node: Node) -> None:
+        """Makes a node that was copied into the body one of this builder's own."""
+        self.body.rename(node, self.body.unique_name(f"{self._prefix}/{node.op}"))
+        node.add_controls(self._controls if node.op != "Const" else ())
+        for each in (node, *(inner for body in node.bodies for inner in body.walk())):
+            each.origin = self._origin
+        self.infer(node)
+
     def infer(self, node: Node) -> None:
         self._inference.infer_node(node)
         for value in node.outputs:

@@ -6,19 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import tensorflow as tf
 
+from tfrewrite.ir import journal
 from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.traits import CALLS, CASES, IFS, LOOPS, READ_VARIABLES, is_list_op, takes_reference
 from tfrewrite.support import tf_private
-from tfrewrite.support.config.grammar import Shape
-
-LOOPS = ("While", "StatelessWhile")
-IFS = ("If", "StatelessIf")
-CASES = ("Case", "StatelessCase")
-CALLS = ("StatefulPartitionedCall", "PartitionedCall")
-
-# Marked stateful, but dropping one changes nothing else.
-_READ_ONLY = frozenset(
-    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarHandleOp", "VarIsInitializedOp"}
-)
+from tfrewrite.support.shapes import Shape
 
 
 def is_loop(node: Node) -> bool:
@@ -124,25 +116,22 @@ def keep_slots(node: Node, operand_slots: Sequence[int], result_slots: Sequence[
         body.entry.keep_outputs(operand_slots)
     for body in result_bodies(node):
         body.exit.set_inputs([body.results[slot] for slot in result_slots])
+        journal.remember(body, "result_ports")
         body.result_ports = [body.result_ports[slot] for slot in result_slots if slot < len(body.result_ports)]
 
 
-def has_effects(node: Node, harmless: Collection[str] = _READ_ONLY) -> bool:
+def has_effects(node: Node, harmless: Collection[str] = READ_VARIABLES) -> bool:
     """Whether running the node may matter apart from its outputs. An unknown op may."""
     if node.bodies:
         return any(has_effects(inner, harmless) for body in node.bodies for inner in body.nodes.values())
     if node.op in harmless or is_list_op(node.op):
         return False
     op_def = tf_private.op_def(node.op)
-    return op_def is None or op_def.is_stateful or any(arg.is_ref for arg in op_def.input_arg)
+    return op_def is None or op_def.is_stateful or takes_reference(node.op)
 
 
 def is_stateful(node: Node) -> bool:
     return has_effects(node, harmless=())
-
-
-def is_list_op(op: str) -> bool:
-    return op.startswith(("TensorList", "EmptyTensorList"))
 
 
 def carries(node: Node, *dtypes: tf.DType) -> bool:

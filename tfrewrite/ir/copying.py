@@ -76,9 +76,10 @@ def identity(value: Value, name: str, after: Iterable[Node] = ()) -> Value:
     return output
 
 
-def inline_calls(body: Body, wanted: Iterable[Node] | None = None) -> None:
+def inline_calls(body: Body, wanted: Iterable[Node] | None = None) -> bool:
     """Inlines the calls of one body, or those among `wanted`, with all calls that they make directly."""
-    for node in body.ordered() if wanted is None else list(wanted):
-        if calls.is_call(node):
-            inline_calls(node.bodies[0])
-            inline(node, node.bodies[0])
+    inlined = list(filter(calls.is_call, body.ordered() if wanted is None else wanted))
+    for node in inlined:
+        inline_calls(node.bodies[0])
+        inline(node, node.bodies[0])
+    return bool(inlined)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 
 class Symbol(NamedTuple):

@@ -14,11 +14,11 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfrewrite.ir import attrs
+from tfrewrite.ir import attrs, journal
 from tfrewrite.ir.facts import Fact, refine_shape
 from tfrewrite.support import tf_private
-from tfrewrite.support.config.grammar import Shape, format_shape
 from tfrewrite.support.diagnostics import ModelError, Origin
+from tfrewrite.support.shapes import Shape, TensorType
 
 _NO_PROTO = NodeDef()
 BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")
@@ -54,8 +54,8 @@ class Value:
         return None if self.fact.dims is None else len(self.fact.dims)
 
     @property
-    def type_text(self) -> str:
-        return (self.dtype.name if self.dtype else "?") + format_shape(self.shape)
+    def type(self) -> TensorType:
+        return TensorType(self.dtype.name if self.dtype else None, self.shape)
 
     def source(self) -> Value:
         """The value behind any Identity nodes."""
@@ -119,16 +119,22 @@ class Node:
     def set_attr(self, name: str, value: Any, kind: str | None = None) -> None:
         """`kind` is needed only for an attribute that the op does not define."""
         kind = kind or next(attr.type for attr in tf_private.op_def(self.op).attr if attr.name == name)
-        self.changed_attrs[name] = attrs.encode(kind, value)
+        self._change_attr(name, attrs.encode(kind, value))
 
     def drop_attr(self, name: str) -> None:
-        self.changed_attrs[name] = None
+        self._change_attr(name, None)
+
+    def _change_attr(self, name: str, value: AttrValue | None) -> None:
+        journal.remember(self, "changed_attrs")
+        self.changed_attrs = {**self.changed_attrs, name: value}
 
     def add_input(self, value: Value) -> None:
+        journal.on_undo(self._drop_last_input)
         self.inputs.append(value)
         value.users[self] = value.users.get(self, 0) + 1
 
     def set_input(self, index: int, value: Value) -> None:
+        journal.on_undo(self.set_input, index, self.inputs[index])
         self._release(self.inputs[index])
         self.inputs[index] = value
         value.users[self] = value.users.get(self, 0) + 1
@@ -136,9 +142,13 @@ class Node:
     def set_inputs(self, values: Iterable[Value]) -> None:
         values = list(values)
         while self.inputs:
-            self._release(self.inputs.pop())
+            self._drop_last_input()
         for value in values:
             self.add_input(value)
+
+    def _drop_last_input(self) -> None:
+        journal.on_undo(self.add_input, self.inputs[-1])
+        self._release(self.inputs.pop())
 
     def _release(self, value: Value) -> None:
         value.users[self] -= 1
@@ -146,27 +156,34 @@ class Node:
             del value.users[self]
 
     def add_output(self, dtype: tf.DType, declared: Shape = None) -> Value:
+        journal.on_undo(self.outputs.pop)
         self.outputs.append(Value(self, len(self.outputs), dtype, declared))
         return self.outputs[-1]
 
     def keep_outputs(self, indices: Iterable[int]) -> None:
+        journal.remember(self, "outputs")
         self.outputs = [self.outputs[index] for index in indices]
         for index, value in enumerate(self.outputs):
+            journal.remember(value, "index")
             value.index = index
 
     def add_controls(self, nodes: Iterable[Node]) -> None:
         """Runs after these nodes. Arguments are always ready, so `entry` is skipped."""
         for node in nodes:
-            if node is not node.body.entry:
+            if node is not node.body.entry and node not in self.controls:
+                journal.on_undo(self.drop_control, node)
                 self.controls[node] = None
                 node.control_users[self] = None
 
     def drop_control(self, node: Node) -> None:
+        journal.on_undo(self.add_controls, [node])
         del self.controls[node], node.control_users[self]
 
     def adopt(self, bodies: Iterable[Body]) -> None:
+        journal.remember(self, "bodies")
         self.bodies = list(bodies)
         for body in self.bodies:
+            journal.remember(body, "owner")
             body.owner = self
 
     def predecessors(self) -> Iterator[Node]:
@@ -182,6 +199,7 @@ class Node:
         for old, new in zip(self.outputs, values, strict=True):
             if new is not None:
                 if new.dtype == old.dtype:
+                    journal.remember(new, "declared")
                     new.declared = refine_shape(new.declared, old.declared)
                 old.replace_with(new)
         waiting = list(self.control_users)
@@ -248,6 +266,7 @@ class Body:
         """A bare node, with no outputs yet. Passes mostly use a `Builder`."""
         node = Node(self, self.unique_name(name), op, origin, proto)
         self.nodes[node.name] = node
+        journal.on_undo(_take_back, node)
         node.set_inputs(inputs)
         return node
 
@@ -258,6 +277,7 @@ class Body:
             return
         if holder is not None:
             self.rename(holder, self.unique_name(name))
+        journal.on_undo(self.rename, node, node.name)
         del self.nodes[node.name]
         node.name = name
         self.nodes[name] = node
@@ -269,6 +289,7 @@ class Body:
             node.drop_control(control)
         for user in list(node.control_users):
             user.drop_control(node)
+        journal.on_undo(self.nodes.__setitem__, node.name, node)
         del self.nodes[node.name]
 
     def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
@@ -308,12 +329,14 @@ class Body:
                 for body in node.bodies:
                     yield from body.walk()
 
-    def __repr__(self) -> str:
-        lines = [f"{self.name}({', '.join(arg.type_text for arg in self.args)})"]
-        for node in self.ordered():
-            lines.append(f"  {node!r} -> {', '.join(value.type_text for value in node.outputs)}")
-            lines += ["    " + line for body in node.bodies for line in repr(body).splitlines()]
-        return "\n".join([*lines, f"  {self.exit!r}"])
+
+def _take_back(node: Node) -> None:
+    del node.body.nodes[node.name]
+
+
+def added_in(transaction: journal.Transaction) -> list[Node]:
+    """In the order of their making, in any body."""
+    return [node for (node,) in transaction.undone_by(_take_back) if node.is_alive]
 
 
 def legal_name(text: str) -> str:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
+from tfrewrite.ir import calls
 from tfrewrite.ir.attrs import shape_to_proto
 from tfrewrite.ir.graph import Body, Node, Value
-from tfrewrite.support.config.grammar import Shape
 from tfrewrite.support.diagnostics import Notes
+from tfrewrite.support.shapes import Shape
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Module:
     """Each input whose shape the flags narrowed, as text."""
     has_new_interface: bool = False
     """Whether the flags cut a SavedModel elsewhere than at its signatures."""
+    has_lowered_lists: bool = False
+    conflicts: dict[Node, str] = field(default_factory=dict)
+    """The nodes that cannot run with the shapes that were last inferred, and why."""
     shape_cache: Any = None
     notes: Notes = field(default_factory=Notes)
 
@@ -73,10 +77,10 @@ class Module:
         """An input or output of a signature."""
         return self.graph.results[self.pinned[name]]
 
-    def roots(self) -> list[Node]:
-        """The nodes that the selected signatures run for."""
+    def roots(self, signatures: Iterable[Signature] | None = None) -> list[Node]:
+        """The nodes that the selected signatures, or these, run for."""
         found = []
-        for signature in self.signatures.values():
+        for signature in self.signatures.values() if signatures is None else signatures:
             found += [self.tensor(port.tensor).node for port in signature.outputs.values()]
             found += [self.graph.nodes[name] for name in signature.controls]
         return found
@@ -84,6 +88,11 @@ class Module:
     def walk(self) -> Iterator[Node]:
         """Every node that the selected signatures need, in order and through all functions."""
         return self.graph.walk(self.roots())
+
+    def editable(self) -> list[Node]:
+        """`walk` without the nodes of TF1 loops that were not raised, beside which no node can be added."""
+        in_frames = calls.nodes_in_frames(self.graph)
+        return [node for node in self.walk() if node not in in_frames]
 
 
 def split_tensor_name(name: str) -> tuple[str, int]:

@@ -21,18 +21,23 @@ class ArgPort(NamedTuple):
 
 def output_ports(node: Node, op_def: Any) -> list[tuple[str, tf.DType]]:
     """The type of each output, and its name inside a function: the `item:0` of `node:item:0`."""
-    ports = []
-    for arg in op_def.output_arg:
-        if arg.type_list_attr:
-            dtypes = _required(node, arg.type_list_attr, list)
-        else:
-            dtype = _required(node, arg.type_attr, tf.DType) if arg.type_attr else dtype_from_enum(arg.type)
-            count = _required(node, arg.number_attr, int) if arg.number_attr else 1
-            if count > MAX_OUTPUTS:
-                raise ModelError(f"Node {node.origin} has {count} outputs; the limit is {MAX_OUTPUTS}.")
-            dtypes = [dtype] * count
-        ports += [(f"{arg.name}:{index}", dtype) for index, dtype in enumerate(dtypes)]
-    return ports
+    return [
+        (f"{arg.name}:{index}", dtype) for arg in op_def.output_arg for index, dtype in enumerate(_types(node, arg))
+    ]
+
+
+def input_types(node: Node, op_def: Any) -> list[tf.DType]:
+    return [dtype for arg in op_def.input_arg for dtype in _types(node, arg)]
+
+
+def _types(node: Node, arg: Any) -> list[tf.DType]:
+    if arg.type_list_attr:
+        return list(_required(node, arg.type_list_attr, list))
+    dtype = _required(node, arg.type_attr, tf.DType) if arg.type_attr else dtype_from_enum(arg.type)
+    count = _required(node, arg.number_attr, int) if arg.number_attr else 1
+    if count > MAX_OUTPUTS:
+        raise ModelError(f"Node {node.origin} has {count} outputs; the limit is {MAX_OUTPUTS}.")
+    return [dtype] * count
 
 
 def input_count(node: Node, op_def: Any) -> int:

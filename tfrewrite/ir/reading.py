@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.ir import attrs, calls, ports
+from tfrewrite.ir import attrs, calls, ports, traits
 from tfrewrite.ir.facts import Fact, VariableContent, refine_shape
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module, split_tensor_name
@@ -21,10 +21,10 @@ _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _FOREIGN_DEVICE = re.compile(r"job:(?!localhost\b)|(?:task|replica|cpu):0*[1-9]|\bgpu\b", re.IGNORECASE)
 
 FUNCTION_ATTRS = {
-    **dict.fromkeys(calls.LOOPS, ("cond", "body")),
-    **dict.fromkeys(calls.IFS, ("then_branch", "else_branch")),
-    **dict.fromkeys(calls.CASES, ("branches",)),
-    **dict.fromkeys(calls.CALLS, ("f",)),
+    **dict.fromkeys(traits.LOOPS, ("cond", "body")),
+    **dict.fromkeys(traits.IFS, ("then_branch", "else_branch")),
+    **dict.fromkeys(traits.CASES, ("branches",)),
+    **dict.fromkeys(traits.CALLS, ("f",)),
 }
 
 
@@ -57,7 +57,7 @@ class Reader:
             if names and all(_is_concrete(self._functions[name]) for name in names):
                 node.adopt(self._read_function(self._functions[name], node) for name in names)
                 _check_interface(node)
-                is_plain = may_be_public and node.op in calls.CALLS
+                is_plain = may_be_public and node.op in traits.CALLS
                 for body in node.bodies:
                     body.is_public = is_plain and body.name in self.module.public_functions
                     self.expand(list(body.nodes.values()), (*stack, body.name), is_plain)
@@ -75,7 +75,7 @@ class Reader:
 
     def _as_call(self, node: Node) -> None:
         """An op named after a function is the old spelling of a call."""
-        name, node.op = node.op, calls.CALLS[not self._functions[node.op].signature.is_stateful]
+        name, node.op = node.op, traits.CALLS[not self._functions[node.op].signature.is_stateful]
         node.set_attr("f", name)
         for attr in node.proto.attr:
             if not attr.startswith("_"):
@@ -241,4 +241,4 @@ def _check_interface(node: Node) -> None:
     for source, target in calls.flows(node):
         source.dtype = source.dtype or target.dtype
         if source.dtype != target.dtype or source.dtype is None:
-            raise ModelError(f"Node {node.origin} passes {source.type_text} where {target.type_text} is expected.")
+            raise ModelError(f"Node {node.origin} passes {source.type} where {target.type} is expected.")

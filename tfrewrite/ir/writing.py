@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,23 +11,21 @@ import tensorflow as tf
 from google.protobuf.unknown_fields import UnknownFieldSet
 from tensorflow.core.framework.function_pb2 import FunctionDef
 
-from tfrewrite.ir import attrs, calls, ports
-from tfrewrite.ir.copying import identity
+from tfrewrite.ir import attrs, calls, ports, traits
 from tfrewrite.ir.facts import VariableContent
 from tfrewrite.ir.graph import Body, Node, Value
-from tfrewrite.ir.module import Module, split_tensor_name
+from tfrewrite.ir.module import Module
 from tfrewrite.ir.reading import FUNCTION_ATTRS
 from tfrewrite.support import tf_private
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 
 def write_graph_def(module: Module, graph_def: Any, spells_out_defaults: bool) -> None:
-    """Fills an empty GraphDef.
+    """Fills an empty GraphDef, and leaves the module as it is.
 
     Freezing a bare GraphDef fails on a function that leaves attributes at their defaults. A SavedModel is better
     without them, since older releases do not know newer attributes.
     """
-    _restore_pinned_names(module)
     _Writer(module, graph_def, spells_out_defaults).write()
 
 
@@ -45,38 +43,6 @@ def copy_except(source: Any, target: Any, *skipped: str) -> None:
             getattr(target, field.name).MergeFrom(value)
         else:
             setattr(target, field.name, value)
-
-
-def _restore_pinned_names(module: Module) -> None:
-    """Adds an Identity wherever a name that users rely on no longer leads to its value."""
-    graph = module.graph
-    by_node: dict[str, dict[int, int]] = defaultdict(dict)
-    for tensor, place in module.pinned.items():
-        name, index = split_tensor_name(tensor)
-        by_node[name][index] = place
-    for name, places in by_node.items():
-        values = {index: graph.results[place] for index, place in places.items()}
-        if all(value.node.name == name and value.index == index for index, value in values.items()):
-            continue
-        filler = next(iter(values.values()))
-        inputs = [values.get(index, filler) for index in range(max(values) + 1)]
-        alias = graph.add("Identity" if len(inputs) == 1 else "IdentityN", name, filler.node.origin, inputs)
-        alias.set_attr("T", filler.dtype if len(inputs) == 1 else [value.dtype for value in inputs])
-        holder = graph.nodes[name]
-        if holder in graph.exit.controls:
-            alias.add_controls([holder])
-        graph.rename(alias, name)
-        for value in inputs:
-            alias.add_output(value.dtype, value.declared).fact = value.fact
-        for index, place in places.items():
-            graph.exit.set_input(place, alias.outputs[index])
-
-
-def _separate_results(body: Body) -> None:
-    """The converter may widen the type of a While's output, and then fails if a function returns it directly."""
-    for slot, value in enumerate(body.results):
-        if value.node.bodies:
-            body.exit.set_input(slot, identity(value, f"{value.node.name}/result"))
 
 
 class _Writer:
@@ -134,8 +100,6 @@ class _Writer:
 
     def _write_node(self, node: Node, node_def: Any, names: dict[Value, str] | None) -> None:
         """`names` is how a function spells its values, and None in the top-level graph."""
-        if node.bodies:
-            self._describe_call(node)
         node_def.CopyFrom(node.proto)
         node_def.name, node_def.op = node.name, node.op
         del node_def.input[:]
@@ -143,7 +107,9 @@ class _Writer:
             plain = f"{value.node.name}:{value.index}" if value.index else value.node.name
             node_def.input.append(plain if names is None else names[value])
         node_def.input.extend(f"^{control.name}" for control in node.controls)
-        for name, attr in node.changed_attrs.items():
+        if node.bodies and calls.is_stateful(node):
+            node_def.op = node.op.removeprefix("Stateless")
+        for name, attr in {**node.changed_attrs, **(self._call_attrs(node) if node.bodies else {})}.items():
             if attr is not None:
                 node_def.attr[name].CopyFrom(attr)
             elif name in node_def.attr:
@@ -158,22 +124,21 @@ class _Writer:
         if "_class" in node_def.attr:
             _drop_lost_colocations(node_def, node.body)
 
-    def _describe_call(self, node: Node) -> None:
+    def _call_attrs(self, node: Node) -> dict[str, Any]:
+        """Writes the node's functions, and gives the attributes that describe them. None drops one."""
         names = [self._write_function(body) for body in node.bodies]
-        for attr, name in zip(FUNCTION_ATTRS[node.op], [names] if node.op in calls.CASES else names):
-            node.set_attr(attr, name)
-        passed = [arg.dtype for arg in node.bodies[0].args]
-        if node.op in calls.LOOPS:
-            node.set_attr("T", passed)
+        if node.op in traits.CASES:
+            found = {"branches": attrs.encode("list(func)", names)}
         else:
-            node.set_attr("Tin", passed)
-            node.set_attr("Tout", [value.dtype for value in node.outputs])
-        if node.op not in calls.CALLS:
-            node.changed_attrs["output_shapes"] = self._shapes(node.outputs)
-        if not node.outputs:
-            node.drop_attr("_output_shapes")
-        if node.op.startswith("Stateless") and calls.is_stateful(node):
-            node.op = node.op.removeprefix("Stateless")
+            found = {attr: attrs.encode("func", name) for attr, name in zip(FUNCTION_ATTRS[node.op], names)}
+        passed = attrs.encode("list(type)", [arg.dtype for arg in node.bodies[0].args])
+        if node.op in traits.LOOPS:
+            found["T"] = passed
+        else:
+            found |= {"Tin": passed, "Tout": attrs.encode("list(type)", [value.dtype for value in node.outputs])}
+        if node.op not in traits.CALLS:
+            found["output_shapes"] = self._shapes(node.outputs)
+        return found if node.outputs else {**found, "_output_shapes": None}
 
     def _write_function(self, body: Body) -> str:
         """Equal copies of a function become one again. A public body comes first to its name."""
@@ -193,7 +158,6 @@ class _Writer:
         return self._written[key]
 
     def _function_def(self, body: Body) -> FunctionDef:
-        _separate_results(body)
         function = FunctionDef()
         if body.proto is not None:
             copy_except(body.proto, function, *(field.name for field in FunctionDef.DESCRIPTOR.fields))

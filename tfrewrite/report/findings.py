@@ -1,35 +1,58 @@
-"""What a run found out about one model."""
+"""What a run found out about one model. Every format of the report is rendered from this."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from tfrewrite.support.diagnostics import Blocker
+from tfrewrite.support.diagnostics import Blocker, Repair
+from tfrewrite.support.shapes import TensorType
 
 _EXIT_CODES = {"ok": 0, "unsupported": 1, "incomplete": 1, "error": 2, "mismatch": 3}
-INTERNAL_ERROR = 4
+_INTERNAL_ERROR = 4
 
 
-@dataclass(kw_only=True)
-class Report:
-    """The public attributes mirror the keys of the JSON report."""
+@dataclass(frozen=True)
+class Comparison:
+    """One output of one run, in one runtime."""
 
+    runtime: str
+    signature: str
+    output: str | None
+    run: int
+    inputs: Mapping[str, tuple[int, ...]]
+    source: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    status: str = "ok"
+    message: str | None = None
+    runs: int = 0
+    runtimes: tuple[str, ...] = ()
+    max_abs_error: float = 0.0
+    worst: Comparison | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
     path: str
     status: str
     target: str
-    inputs: list[dict[str, Any]] = field(default_factory=list)
-    outputs: list[dict[str, Any]] = field(default_factory=list)
-    rewritten: dict[str, int] = field(default_factory=dict)
-    repairs: list[dict[str, Any]] = field(default_factory=list)
-    verification: dict[str, Any] | None = None
-    warnings: list[str] = field(default_factory=list)
     message: str | None = None
     """Why the status is `incomplete`, `mismatch` or `error`."""
-    _blockers: list[Blocker] = field(default_factory=list, repr=False)
-    _allowed: tuple[str, ...] = field(default=(), repr=False)
-    _is_bug: bool = field(default=False, repr=False)
+    inputs: Mapping[str, TensorType] = field(default_factory=dict)
+    outputs: Mapping[str, TensorType] = field(default_factory=dict)
+    rewritten: Mapping[str, int] = field(default_factory=dict)
+    repairs: tuple[Repair, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    allowed: tuple[str, ...] = ()
+    """The ops whose blockers do not fail the check."""
+    verification: Verification | None = None
+    warnings: tuple[str, ...] = ()
+    is_bug: bool = False
 
     @property
     def ok(self) -> bool:
@@ -37,35 +60,15 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        return INTERNAL_ERROR if self._is_bug else _EXIT_CODES[self.status]
+        return _INTERNAL_ERROR if self.is_bug else _EXIT_CODES[self.status]
 
     @property
-    def unsupported(self) -> list[dict[str, Any]]:
+    def blockers_by_op(self) -> dict[str, list[Blocker]]:
         by_op = defaultdict(list)
-        for blocker in self._blockers:
+        for blocker in self.blockers:
             by_op[blocker.op].append(blocker)
-        return [
-            {
-                "op": op,
-                "count": len(found),
-                "reason": found[0].reason,
-                "hint": found[0].hint,
-                "allowed": op in self._allowed,
-                "nodes": [*map(_node, found)],
-            }
-            for op, found in sorted(by_op.items())
-        ]
+        return dict(sorted(by_op.items()))
 
-    def to_dict(self) -> dict[str, Any]:
-        keys = ("path", "status", "target", "inputs", "outputs", "rewritten", "unsupported", "verification", "warnings")
-        return {key: getattr(self, key) for key in (*keys, "repairs", "message")}
-
-    def __str__(self) -> str:
-        from tfrewrite.report.text import render_text
-
-        return render_text([self])
-
-
-def _node(blocker: Blocker) -> dict[str, Any]:
-    origin = blocker.origin
-    return {"name": origin.name, "function": origin.function, "calls": origin.calls, "types": list(blocker.types)}
+    @property
+    def failing_by_op(self) -> dict[str, list[Blocker]]:
+        return {op: blockers for op, blockers in self.blockers_by_op.items() if op not in self.allowed}

@@ -3,10 +3,69 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
-from tfrewrite.report.findings import Report
+from tfrewrite.report.findings import Findings, Verification
+from tfrewrite.support.diagnostics import Blocker, Repair
+from tfrewrite.support.shapes import TensorType
 
 
-def render_json(reports: Sequence[Report]) -> str:
-    return json.dumps({"schema": 1, "models": [report.to_dict() for report in reports]}, indent=1)
+def render_json(models: Sequence[Findings]) -> str:
+    return json.dumps({"schema": 1, "models": list(map(as_json, models))}, indent=1)
+
+
+def as_json(model: Findings) -> dict[str, Any]:
+    return {
+        "path": model.path,
+        "status": model.status,
+        "target": model.target,
+        "inputs": _tensors(model.inputs),
+        "outputs": _tensors(model.outputs),
+        "rewritten": dict(model.rewritten),
+        "unsupported": [_op(op, blockers, op in model.allowed) for op, blockers in model.blockers_by_op.items()],
+        "verification": model.verification and _verification(model.verification),
+        "warnings": list(model.warnings),
+        "repairs": list(map(_repair, model.repairs)),
+        "message": model.message,
+    }
+
+
+def _tensors(types: Mapping[str, TensorType]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "dtype": dtype, "shape": None if shape is None else list(shape)}
+        for name, (dtype, shape) in types.items()
+    ]
+
+
+def _op(op: str, blockers: list[Blocker], is_allowed: bool) -> dict[str, Any]:
+    first, nodes = blockers[0], list(map(_node, blockers))
+    return {
+        "op": op,
+        "count": len(nodes),
+        "reason": first.reason,
+        "hint": first.hint,
+        "allowed": is_allowed,
+        "nodes": nodes,
+    }
+
+
+def _node(blocker: Blocker) -> dict[str, Any]:
+    origin, types = blocker.origin, list(map(str, blocker.operands))
+    return {"name": origin.name, "function": origin.function, "calls": origin.calls, "types": types}
+
+
+def _repair(repair: Repair) -> dict[str, Any]:
+    return {"op": repair.op, "name": repair.origin.name, "function": repair.origin.function, "action": repair.action}
+
+
+def _verification(verification: Verification) -> dict[str, Any]:
+    worst = verification.worst
+    return {
+        "status": verification.status,
+        "runs": verification.runs,
+        "max_abs_error": verification.max_abs_error,
+        "runtimes": list(verification.runtimes),
+        "worst": worst and {**asdict(worst), "inputs": {name: list(shape) for name, shape in worst.inputs.items()}},
+    }

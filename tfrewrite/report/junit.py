@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from tfrewrite.report.findings import Report
+from tfrewrite.report.findings import Findings
 from tfrewrite.report.text import details, headline, printable, summary
 
 
-def render_junit(reports: Sequence[Report]) -> str:
+def render_junit(reports: Sequence[Findings]) -> str:
     errors = sum(report.status == "error" for report in reports)
     counts = {"tests": len(reports), "failures": sum(not report.ok for report in reports) - errors, "errors": errors}
     totals = {name: str(count) for name, count in counts.items()}

@@ -6,11 +6,11 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from tfrewrite.report.findings import Report
-from tfrewrite.report.text import place, printable, summary, verification_text
+from tfrewrite.report.findings import Findings
+from tfrewrite.report.text import place, printable, rewritten_text, summary, verification_text
 
 
-def render_markdown(reports: Sequence[Report], verbose: bool = False) -> str:
+def render_markdown(reports: Sequence[Findings], verbose: bool = False) -> str:
     rows = [(report.path, report.target, report.status) for report in reports]
     lines = _table(("Model", "Target", "Status"), rows)
     for report in reports:
@@ -20,27 +20,27 @@ def render_markdown(reports: Sequence[Report], verbose: bool = False) -> str:
     return "\n".join(lines)
 
 
-def _blocks(report: Report, verbose: bool) -> Iterator[list[str]]:
+def _blocks(report: Findings, verbose: bool) -> Iterator[list[str]]:
     yield [_text(summary(report))]
     if report.message and report.message not in summary(report):
         yield [_text(f"{report.status}: {report.message}")]
     rows = [
         (
-            entry["op"] + " (allowed)" * entry["allowed"],
-            *(str(entry["count"]), place(node), ", ".join(node["types"]), entry["reason"], entry["hint"]),
+            op + " (allowed)" * (op in report.allowed),
+            *(str(len(blockers)), place(each.origin), ", ".join(map(str, each.operands)), each.reason, each.hint),
         )
-        for entry in report.unsupported
-        for node in entry["nodes"][: None if verbose else 1]
+        for op, blockers in report.blockers_by_op.items()
+        for each in blockers[: None if verbose else 1]
     ]
     if rows:
         yield _table(("Op", "Count", "Node", "Operands", "Reason", "What to do"), rows)
     if report.repairs:
-        yield _table(("Repaired op", "Node", "How"), [(r["op"], r["name"], r["action"]) for r in report.repairs])
+        yield _table(("Repaired op", "Node", "How"), [(r.op, r.origin.name, r.action) for r in report.repairs])
     notes = [f"warning: {warning}" for warning in report.warnings]
-    if report.verification and report.verification["runtimes"]:
+    if report.verification and report.verification.runtimes:
         notes.insert(0, verification_text(report.verification))
     if report.rewritten:
-        notes.insert(0, "rewritten: " + "; ".join(f"{op} ({count})" for op, count in report.rewritten.items()))
+        notes.insert(0, rewritten_text(report.rewritten))
     if notes:
         yield [f"- {_text(note)}" for note in notes]
 

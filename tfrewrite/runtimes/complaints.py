@@ -1,40 +1,45 @@
-"""What a child process found, in the words of the tool that it asked."""
+"""What a converter, compiler or runtime objects to, in its own terms."""
 
 from __future__ import annotations
 
-import enum
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-
-class Kind(enum.Enum):
-    FLEX = "TFLite has no builtin for it with these operands"
-    CUSTOM = "it is neither a TFLite builtin nor a Select TF op"
-    STABLEHLO = "the converter has no TFLite form for this StableHLO op"
-    RUNTIME = "it converts, and LiteRT cannot run it"
-    STOPPED = "the conversion stops at it"
-    XLA = "XLA cannot compile it"
-    NOT_LEGALIZED = "it stays a TensorFlow op when the model is legalized to StableHLO"
-    LIST = "it is a list op"
-    UNLISTED = "the file of supported ops does not name it"
-    UNKNOWN = "it is a custom op, which TensorFlow does not know"
+from tfrewrite.support.diagnostics import Cause
+from tfrewrite.support.isolation import jobs
 
 
 @dataclass(frozen=True)
-class Finding:
+class Complaint:
+    """It becomes a Blocker once the user's node behind it has been found."""
+
     op: str
-    kind: Kind
+    cause: Cause
     names: tuple[str, ...] = ()
     """The node's name, or that of a tensor made from it, and then the names of its callers."""
     detail: str = ""
-    """Replaces the kind's own reason."""
+    """Replaces the cause's own reason."""
 
 
-@dataclass
-class Outcome:
-    findings: list[Finding] = field(default_factory=list)
+@dataclass(frozen=True)
+class Reply:
+    """What one tool said about a model."""
+
+    complaints: tuple[Complaint, ...] = ()
     stopped: str | None = None
-    """Why the findings may not be all."""
-    flatbuffer: bytes | None = None
+    """Why the complaints may not be all."""
+    flatbuffer: Path | None = None
     doubt: str | None = None
-    """What only a run in LiteRT can settle."""
+    """What only a run of the model can settle."""
     warning: str | None = None
+
+
+def ask(who: str, function: Callable[..., Any], *args: Any, seconds: float) -> Reply:
+    """Runs a tool in a child process. Its last reply counts, also if it then crashes."""
+    try:
+        reply: Reply = jobs.collect(function, *args, seconds=seconds)[-1]
+    except jobs.ChildFailed as failure:
+        return Reply(failure.values[-1].complaints if failure.values else (), f"{who} {failure}")
+    return reply

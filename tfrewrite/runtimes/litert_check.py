@@ -1,4 +1,4 @@
-"""Finds what converts and then fails in LiteRT. Runs in a child process."""
+"""Finds what converts and then fails in LiteRT."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tfrewrite.runtimes import lone_ops
-from tfrewrite.runtimes.complaints import Finding, Kind, Outcome
-from tfrewrite.support.diagnostics import first_line
+from tfrewrite.runtimes.complaints import Complaint, Reply
+from tfrewrite.support.diagnostics import Cause, first_line
+from tfrewrite.support.isolation import jobs
 from tfrewrite.support.tf_private import lite
 
 # A lone operator may have made-up shapes, so only these faults are its own.
@@ -24,24 +26,39 @@ _PLAIN_KERNELS = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 _MAX_ELEMENTS = 2**24
 
 
-def try_operators(flatbuffer: bytes, skipped: int) -> Iterator[tuple[bool, list[Finding]]]:
-    """Yields for each kind of operator (False, what it means if the process now dies) and (True, the findings)."""
+def operator_faults(flatbuffer: Path, seconds: float) -> Iterator[Complaint]:
+    """An operator that kills its process is a complaint, and the next process goes on behind it."""
+    tried, has_died = 0, True
+    while has_died:
+        try:
+            steps = jobs.collect(_try_operators, flatbuffer, tried, seconds=seconds)
+            has_died = False
+        except jobs.ChildFailed as failure:
+            steps = failure.values
+            has_died = bool(steps) and not steps[-1][0] and failure.is_crash
+        tried += sum(not is_done for is_done, _ in steps)
+        yield from (complaint for is_done, complaints in steps if is_done for complaint in complaints)
+        yield from steps[-1][1] if has_died else ()
+
+
+def _try_operators(flatbuffer: Path, skipped: int) -> Iterator[tuple[bool, list[Complaint]]]:
+    """Yields for each kind of operator (False, what it means if the process now dies) and (True, the complaints)."""
     for lone in lone_ops.lone_ops(flatbuffer)[skipped:]:
-        yield False, _findings(lone, "it aborts the process") if lone.is_safe_to_run else []
-        yield True, _findings(lone, fault) if (fault := _fault(lone)) else []
+        yield False, _complaints(lone, "it aborts the process") if lone.is_safe_to_run else []
+        yield True, _complaints(lone, fault) if (fault := _fault(lone)) else []
 
 
-def _findings(lone: lone_ops.LoneOp, fault: str) -> list[Finding]:
-    return [replace(lone.finding, names=names, detail=f"{Kind.RUNTIME.value}: {fault}") for names in lone.places]
+def _complaints(lone: lone_ops.LoneOp, fault: str) -> list[Complaint]:
+    return [replace(lone.complaint, names=names, detail=f"{Cause.RUNTIME.value}: {fault}") for names in lone.places]
 
 
 def _fault(lone: lone_ops.LoneOp) -> str | None:
     try:
-        interpreter = Interpreter(model_content=lone.flatbuffer, experimental_op_resolver_type=_PLAIN_KERNELS)
+        interpreter = Interpreter(model_content=lone.content, experimental_op_resolver_type=_PLAIN_KERNELS)
         interpreter.allocate_tensors()
         if lone.is_safe_to_run:
             for detail in interpreter.get_input_details():
-                fill = np.zeros if lone.finding.op.startswith("stablehlo.") else np.ones  # an index, or a divisor
+                fill = np.zeros if lone.complaint.op.startswith("stablehlo.") else np.ones  # an index, or a divisor
                 interpreter.set_tensor(detail["index"], fill(detail["shape"], detail["dtype"]))
             interpreter.invoke()
     except (RuntimeError, ValueError) as error:
@@ -50,22 +67,22 @@ def _fault(lone: lone_ops.LoneOp) -> str | None:
     return None
 
 
-def prepare(flatbuffer: bytes, likely_shapes: list[dict[str, tuple[int, ...]]]) -> Outcome:
-    """Allocates each signature. A sound model may well fail with 1 for every unknown size, so others are tried."""
+def prepare(flatbuffer: Path, likely_shapes: list[dict[str, tuple[int, ...]]]) -> Reply:
+    """Allocates each signature, in a child process. A sound model may fail with sizes of 1, so others are tried."""
     try:
-        keys = list(Interpreter(model_content=flatbuffer).get_signature_list())
+        keys = list(Interpreter(str(flatbuffer)).get_signature_list())
     except (RuntimeError, ValueError) as error:
-        return Outcome(stopped=f"the model converts, and LiteRT cannot load it: {_cause(error)}")
+        return Reply(stopped=f"the model converts, and LiteRT cannot load it: {_cause(error)}")
     for key in keys or [None]:
         errors: list[Exception] = []
-        for shapes in _shapes_to_try(_inputs(Interpreter(model_content=flatbuffer), key), likely_shapes):
+        for shapes in _shapes_to_try(_inputs(Interpreter(str(flatbuffer)), key), likely_shapes):
             if not (error_with_delegate := _allocation_error(flatbuffer, key, shapes, OpResolverType.AUTO)):
                 break
             # XNNPACK has one message for every fault, and the plain kernels name theirs.
             errors.append(_allocation_error(flatbuffer, key, shapes, _PLAIN_KERNELS) or error_with_delegate)
         else:
             return _failure(flatbuffer, errors)
-    return Outcome()
+    return Reply()
 
 
 def _inputs(interpreter: Any, key: str | None) -> dict[str, Any]:
@@ -75,10 +92,10 @@ def _inputs(interpreter: Any, key: str | None) -> dict[str, Any]:
 
 
 def _allocation_error(
-    flatbuffer: bytes, key: str | None, shapes: dict[str, tuple[int, ...]], kernels: Any
+    flatbuffer: Path, key: str | None, shapes: dict[str, tuple[int, ...]], kernels: Any
 ) -> Exception | None:
     try:
-        interpreter = Interpreter(model_content=flatbuffer, experimental_op_resolver_type=kernels)
+        interpreter = Interpreter(str(flatbuffer), experimental_op_resolver_type=kernels)
         lite.allocate(interpreter, key, {_inputs(interpreter, key)[name]["index"]: shapes[name] for name in shapes})
     except (RuntimeError, ValueError, MemoryError) as error:
         return error
@@ -101,18 +118,18 @@ def _shapes_to_try(
             yield shapes
 
 
-def _failure(flatbuffer: bytes, errors: list[Exception]) -> Outcome:
+def _failure(flatbuffer: Path, errors: list[Exception]) -> Reply:
     named = re.search(r"Node number (\d+) \((\w+)\)", str(errors[0]))
     cause, count = Counter(map(_cause, errors)).most_common(1)[0]
     if len(errors) > 1:
         text = f"LiteRT cannot prepare the converted model with any input sizes that were tried: {cause}"
         if count <= len(errors) / 2:  # a fault that changes with the sizes is theirs
-            return Outcome(warning=f"{text}. --verify_inputs would try real ones.")
-        return Outcome(doubt=f"{text}. Give --verify_inputs, or pin them with --input_shapes")
+            return Reply(warning=f"{text}. --verify_inputs would try real ones.")
+        return Reply(doubt=f"{text}. Give --verify_inputs, or pin them with --input_shapes")
     if not named:
-        return Outcome(stopped=f"the model converts, and LiteRT cannot prepare it: {cause}")
-    finding = lone_ops.finding_for(named.group(2), f"{Kind.RUNTIME.value}: {cause}")
-    return Outcome([replace(finding, names=lone_ops.names_of(flatbuffer, named.group(2), int(named.group(1))))])
+        return Reply(stopped=f"the model converts, and LiteRT cannot prepare it: {cause}")
+    complaint = lone_ops.complaint_for(named.group(2), f"{Cause.RUNTIME.value}: {cause}")
+    return Reply((replace(complaint, names=lone_ops.names_of(flatbuffer, named.group(2), int(named.group(1)))),))
 
 
 def _cause(error: Exception) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from tfrewrite.runtimes.complaints import Finding, Kind
-from tfrewrite.support.diagnostics import first_line
+from tfrewrite.runtimes.complaints import Complaint
+from tfrewrite.support.diagnostics import Cause, first_line
 
 _ERROR = re.compile(r"^(.*?)error: (?:loc\((.*?)\): )?(.*)$", re.MULTILINE)
-_OP = re.compile(r"'(tfl?|vhlo|mhlo|chlo|stablehlo)\.(\w+?)(?:_v\d+)?'")
+_OP = re.compile(r"'(tfl?|vhlo|mhlo|chlo|stablehlo)\.([\w>]+?)(?:_v\d+)?'")
 _LISTED = ("neither a custom op nor a flex op", "not part of the vhlo support", "not part of the stablehlo support")
 
 
@@ -24,11 +24,11 @@ def is_full_list(text: str) -> bool:
     return bool(causes) and all(any(phrase in cause for phrase in _LISTED) for cause in causes)
 
 
-def findings_in(text: str, kind: Kind = Kind.STOPPED) -> list[Finding]:
+def complaints_in(text: str) -> tuple[Complaint, ...]:
     flex_ops = {
         op.strip() for line in re.findall(r"^TF Select ops: (.*)", text, re.MULTILINE) for op in line.split(",")
     }
-    found: dict[tuple[str, str, str, int], Finding] = {}
+    found: dict[tuple[str, str, str, int], Complaint] = {}
     for index, (prefix, location, cause) in enumerate(_ERROR.findall(text)):
         if not (named := _OP.search(cause)):
             continue
@@ -37,12 +37,13 @@ def findings_in(text: str, kind: Kind = Kind.STOPPED) -> list[Finding]:
         if dialect != "tf":
             op = f"{'stablehlo' if dialect in ('vhlo', 'mhlo') else dialect}.{op}"
         if not is_listed:
-            finding = Finding(op, kind, names, f"{kind.value}: {_shorten(cause)}")
+            complaint = Complaint(op, Cause.STOPPED, names, f"{Cause.STOPPED.value}: {_shorten(cause)}")
         else:
-            finding = Finding(op, Kind.STABLEHLO if "." in op else Kind.FLEX if op in flex_ops else Kind.CUSTOM, names)
+            lack = Cause.STABLEHLO if dialect != "tf" else Cause.FLEX if op in flex_ops else Cause.CUSTOM
+            complaint = Complaint(op, lack, names)
         # One fault may be told several times, and the last step tells each op once.
-        found.setdefault((op, prefix[-20:], location, index * is_listed), finding)
-    return list(found.values())
+        found.setdefault((op, prefix[-20:], location, index * is_listed), complaint)
+    return tuple(found.values())
 
 
 def cause_of(error: object) -> str:

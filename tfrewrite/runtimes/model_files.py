@@ -22,7 +22,7 @@ _ATTR_KINDS = {"s": "string", "i": "int", "f": "float", "b": "bool", "type": "ty
 
 
 @dataclass(frozen=True)
-class Handover:
+class ModelFiles:
     path: str
     tags: tuple[str, ...] | None
     """None for a GraphDef file."""
@@ -36,20 +36,22 @@ class Handover:
         return tf.compat.v1.GraphDef.FromString(Path(self.path).read_bytes())
 
 
-def hand_over(model: Model, scratch: Path, custom_ops: tuple[str, ...] = (), as_graph_def: bool = False) -> Handover:
-    """`as_graph_def` keeps a GraphDef from being wrapped in a SavedModel."""
+def write_files(
+    model: Model, scratch: Path, custom_ops: tuple[str, ...] = (), as_graph_def: bool = False
+) -> ModelFiles:
+    """A GraphDef is wrapped in a SavedModel, which gives it a signature, unless `as_graph_def`."""
     path = Path(tempfile.mkdtemp(dir=scratch), "model")
     if as_graph_def and not model.saved_model:
         saving.write_graph_def(model.graph_def, path)
-        return Handover(str(path), None, model.signatures, custom_ops)
+        return ModelFiles(str(path), None, model.signatures, custom_ops)
     saving.write_saved_model(model, path, link_files=True)
     if not model.saved_model:
-        return Handover(str(path), ("serve",), model.signatures, custom_ops)
+        return ModelFiles(str(path), ("serve",), model.signatures, custom_ops)
     meta_graph = model.saved_model.meta_graph
     has_objects = meta_graph.HasField("object_graph_def") and all(
         _is_stored(key, signature, meta_graph.signature_def) for key, signature in model.signatures.items()
     )
-    return Handover(str(path), tuple(meta_graph.meta_info_def.tags), model.signatures, custom_ops, has_objects)
+    return ModelFiles(str(path), tuple(meta_graph.meta_info_def.tags), model.signatures, custom_ops, has_objects)
 
 
 def _is_stored(key: str, signature: Signature, stored: Any) -> bool:

@@ -33,13 +33,6 @@ def objection(model: Model, runs_signatures: bool) -> str | None:
     return None
 
 
-def restoring_objection(model: Model) -> str | None:
-    """Why the variables must not be read. That runs the saver's restore op, and no initializer."""
-    roots = [model.saved_model.meta_graph.saver_def.restore_op_name] if model.saved_model else []
-    found = next(_unsafe_nodes(model.graph_def, roots, [], set()), None)
-    return found and f"reading the variables would run {found}, {_ADVICE}"
-
-
 def _wanted(signature: Signature) -> list[str]:
     return [*(port.tensor for port in signature.outputs.values()), *signature.controls]
 

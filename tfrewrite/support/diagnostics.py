@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import enum
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
+
+from tfrewrite.support.shapes import TensorType
 
 
 class Error(Exception):
@@ -49,15 +52,31 @@ class Origin:
         return f"'{self.name}'" + (f" in function '{self.function}'" if self.function else "")
 
 
+class Cause(enum.Enum):
+    """The kinds of blocker. Each value is the reason that the report gives where nothing says more."""
+
+    FLEX = "TFLite has no builtin for it with these operands"
+    CUSTOM = "it is neither a TFLite builtin nor a Select TF op"
+    STABLEHLO = "the converter has no TFLite form for this StableHLO op"
+    RUNTIME = "it converts, and LiteRT cannot run it"
+    STOPPED = "the conversion stops at it"
+    XLA = "XLA cannot compile it"
+    NOT_LEGALIZED = "it stays a TensorFlow op when the model is legalized to StableHLO"
+    LIST = "it is a list op"
+    UNLISTED = "the file of supported ops does not name it"
+    UNKNOWN = "it is a custom op, which TensorFlow does not know"
+
+
 @dataclass(frozen=True)
 class Blocker:
-    """One node that keeps a model from its target."""
+    """One of the user's nodes that keeps the model from its target."""
 
     op: str
     origin: Origin
     reason: str
     hint: str = ""
-    types: tuple[str, ...] = ()
+    operands: tuple[TensorType, ...] = ()
+    cause: Cause = Cause.LIST
 
 
 @dataclass(frozen=True)
@@ -67,6 +86,8 @@ class Repair:
     op: str
     origin: Origin
     action: str
+    rule: str | None = None
+    """Its name, if a rule made the repair and not a pass."""
 
 
 @dataclass

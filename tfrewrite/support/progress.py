@@ -25,6 +25,6 @@ def step(text: str) -> None:
 
 
 def log(text: str) -> None:
-    """What a child process printed."""
-    if listener := _listeners.get()[1]:
+    """For --verbose: what a child process printed, or how long a pass took."""
+    if text and (listener := _listeners.get()[1]):
         listener(text)

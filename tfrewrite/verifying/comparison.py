@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrewrite.support.config.grammar import format_shape
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.shapes import format_shape
 
 # Relative, absolute, and the share of an output's largest value that is added to the absolute one.
 _TOLERANCES = {None: (1e-3, 1e-4, 0.0), "float16": (1e-2, 1e-3, 1e-2), "dynamic_range": (5e-2, 1e-2, 1e-1)}

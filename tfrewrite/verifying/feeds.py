@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.analysis.input_shapes import Clues, Shapes, shapes_to_try
-from tfrewrite.support.config.grammar import format_shape
+from tfrewrite.runtimes.running import Feed
 
 MAX_GENERATED_BYTES = 2**28
 # A batch and a length. They shrink as well as grow, so that stale buffers show, and one loop outlasts several chunks.
@@ -21,17 +21,6 @@ FLOAT_STYLES = ("normal", "unit", "above_one")
 _INT_STYLES = ("length", "small", "binary", "one", "parts", "range", "zero")
 _TEXT_STYLES = ("words", "numbers", "empty")
 _WORDS = (b"the", b"a", b"cat", b"Hello world", b"x = f(1);", "été".encode(), b"b", b"to be or not")
-
-
-@dataclass(frozen=True, eq=False)
-class Feed:
-    signature: str
-    arrays: dict[str, np.ndarray]
-    source: str = "generated"
-
-    def __str__(self) -> str:
-        shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in self.arrays.items())
-        return f"{shapes or 'no input'} ({self.source})"
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from tfrewrite.ir.facts import compatible
 from tfrewrite.ir.module import Port, Signature
-from tfrewrite.support.config.grammar import format_shape
+from tfrewrite.runtimes.running import Feed
 from tfrewrite.support.diagnostics import UsageError, first_line
-from tfrewrite.verifying.feeds import Feed
+from tfrewrite.support.shapes import format_shape
 
 MAX_FILE_BYTES = 2**31
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import calls, traits
 from tfrewrite.ir.analysis.input_shapes import clues_for
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature, split_tensor_name
@@ -22,7 +22,6 @@ _NO_STATE = (
     "HashTableV2",
     "LookupTableFindV2",
 )
-_RANDOM_OPS = ("TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial", "Timestamp", "RngReadAndSkip")
 
 
 def untouched(source: Model, module: Module) -> Model | None:
@@ -54,11 +53,7 @@ def has_state(module: Module) -> bool:
 
 
 def random_op(module: Module) -> str | None:
-    nodes = (
-        n
-        for n in module.walk()
-        if n.op.startswith(("Random", "StatefulUniform", "StatefulStandardNormal")) or n.op in _RANDOM_OPS
-    )
+    nodes = (node for node in module.walk() if traits.is_random(node.op) or node.op in ("Timestamp", "RngReadAndSkip"))
     return next((f"{node.op} {node.origin}" for node in nodes), None)
 
 

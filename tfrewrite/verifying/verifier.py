@@ -6,7 +6,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,17 @@ import numpy as np
 from tfrewrite.frontend.exporting import export_model
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Signature
+from tfrewrite.report.findings import Comparison, Verification
 from tfrewrite.runtimes import safety
-from tfrewrite.runtimes.model_files import Handover, custom_op_defs, hand_over
+from tfrewrite.runtimes.model_files import custom_op_defs, write_files
+from tfrewrite.runtimes.running import Answer, Feed, Rejection, Runner, run_all
+from tfrewrite.runtimes.tensorflow_runner import tensorflow_runner
 from tfrewrite.support import progress
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.isolation import jobs
-from tfrewrite.verifying import original, runners
+from tfrewrite.verifying import original
 from tfrewrite.verifying.comparison import Difference, Tolerance, is_inexact, peak_of
-from tfrewrite.verifying.feeds import Feed
-from tfrewrite.verifying.runners import Answer, Rejection
+from tfrewrite.verifying.searching import find_feeds
 
 _NUDGE_ULPS = (4, 8, 12, 16, 24, 32)
 _MAX_FLIPPED_SHARE = 0.1
@@ -31,29 +33,6 @@ _MAX_FLIPPED_SHARE = 0.1
 
 class _Undecided(Exception):
     """The verification cannot finish, or cannot tell."""
-
-
-@dataclass
-class Verification:
-    status: str = "ok"
-    message: str | None = None
-    runs: int = 0
-    runtimes: list[str] = field(default_factory=list)
-    max_abs_error: float = 0.0
-    worst: dict[str, Any] | None = None
-    warnings: list[str] = field(default_factory=list)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("status", "runs", "max_abs_error", "runtimes", "worst")}
-
-
-@dataclass(frozen=True)
-class Subject:
-    """One form of the result."""
-
-    runtime: str
-    model: Model | bytes
-    quantize: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,26 +54,28 @@ class Verifier:
         self._feeds: list[Feed] = []
         self._wanted: list[Answer] = []
         self._has_state = original.has_state(module)
-        self._reference: Handover
+        self._reference: Runner
 
-    def verify(self, subjects: list[Subject], given: list[Feed]) -> Verification:
-        outcome, doubts = self._outcome, []
+    def verify(self, result: Model, converted: list[Runner], given: list[Feed]) -> Verification:
+        doubts = []
         try:
             if fault := self._interface_fault():
-                return replace(outcome, status="mismatch", message=fault)
+                return replace(self._outcome, status="mismatch", message=fault)
             progress.step("running the original")
             self._run_original(given)
-            for subject in subjects:
+            for subject in [self._in_tensorflow(result), *converted]:
                 progress.step(f"running the result in {subject.runtime}")
                 try:
                     if fault := self._hold_against(subject):
-                        return replace(outcome, status="mismatch", message=fault)
+                        return replace(self._outcome, status="mismatch", message=fault)
                 except _Undecided as doubt:
                     doubts.append(str(doubt))
             self._require_something_compared()
         except _Undecided as doubt:
             doubts.append(str(doubt))
-        return replace(outcome, status="incomplete", message=f"not verified: {doubts[0]}") if doubts else outcome
+        if doubts:
+            return replace(self._outcome, status="incomplete", message=f"not verified: {doubts[0]}")
+        return self._outcome
 
     def _interface_fault(self) -> str | None:
         for key, wanted in self._module.signatures.items():
@@ -113,10 +94,11 @@ class Verifier:
             feeds = [each for each in args[-1][len(failure.values) :] if isinstance(each, Feed)]
             raise _Undecided(f"{who} {failure}" + (f" on {feeds[0]}" if feeds else "")) from None
 
-    def _hand_over(self, model: Model) -> Handover:
+    def _in_tensorflow(self, model: Model) -> Runner:
         if not self._options.allow_unsafe_ops and (objection := safety.objection(model, runs_signatures=True)):
             raise _Undecided(objection)
-        return hand_over(model, self._scratch, custom_op_defs(model, self._module.graph), as_graph_def=True)
+        custom_ops = custom_op_defs(model, self._module.graph)
+        return tensorflow_runner(write_files(model, self._scratch, custom_ops, as_graph_def=True))
 
     def _references(self) -> Iterator[Model]:
         """The user's own graph is the better witness. TensorFlow may refuse it for a part that the flags cut off."""
@@ -126,7 +108,7 @@ class Verifier:
 
     def _run_original(self, given: list[Feed]) -> None:
         for model in self._references():
-            self._reference = self._hand_over(model)
+            self._reference = self._in_tensorflow(model)
             feeds, known, rejections = self._choose_feeds(given)
             is_known = not feeds or (not self._has_state and not given)
             answers = [known[feed] for feed in feeds] if is_known else self._answers_of_original(feeds)
@@ -145,17 +127,17 @@ class Verifier:
                 self._warn(f"The original rejects {feed}, so it was left out: {answer.cause}.")
         if len(self._feeds) < len(feeds):  # a run that failed may have changed the model's state
             answers = self._answers_of_original(self._feeds)
-        self._wanted, self._outcome.runs = answers, len(self._feeds)
+        self._wanted, self._outcome = answers, replace(self._outcome, runs=len(self._feeds))
 
     def _answers_of_original(self, feeds: list[Feed]) -> list[Answer]:
-        return self._run("the original", runners.run_in_tensorflow, self._reference, feeds)
+        return self._run("the original", run_all, self._reference, feeds)
 
     def _choose_feeds(self, given: list[Feed]) -> tuple[list[Feed], dict[Feed, Answer], list[Rejection]]:
         keys = [key for key in self._module.signatures if not any(feed.signature == key for feed in given)]
         generators = [original.generator(self._module, key, self._signatures[key]) for key in keys]
         if obstacle := next(filter(None, (each.obstacle() for each in generators)), None):
             raise _Undecided(obstacle)
-        found = self._run("the original", runners.find_feeds, self._reference, generators) if keys else []
+        found = self._run("the original", find_feeds, self._reference, generators) if keys else []
         known = dict(each for each in found if not isinstance(each, Rejection))
         feeds = [*given, *known]
         for generator in generators:
@@ -167,16 +149,13 @@ class Verifier:
         return [*feeds, *reversed(firsts.values())], known, [each for each in found if isinstance(each, Rejection)]
 
     def _warn(self, text: str) -> None:
-        self._outcome.warnings += [text] * (text not in self._outcome.warnings)
+        self._outcome = replace(self._outcome, warnings=tuple(dict.fromkeys([*self._outcome.warnings, text])))
 
-    def _hold_against(self, subject: Subject) -> str | None:
+    def _hold_against(self, subject: Runner) -> str | None:
         """How the subject differs, if the difference is its own."""
         who = f"the result in {subject.runtime}"
-        if isinstance(subject.model, bytes):
-            answers = self._run(who, runners.run_in_litert, subject.model, self._feeds)
-        else:
-            answers = self._run(who, runners.run_in_tensorflow, self._hand_over(subject.model), self._feeds)
-        self._outcome.runtimes.append(subject.runtime)
+        answers = self._run(who, run_all, subject, self._feeds)
+        self._outcome = replace(self._outcome, runtimes=(*self._outcome.runtimes, subject.runtime))
         tolerance = Tolerance(self._options, subject.quantize)
         compared = list(self._compare(answers, tolerance))
         self._note_worst(compared, subject.runtime)
@@ -186,7 +165,7 @@ class Verifier:
         if not faults:
             return None
         fault = self._own_fault(faults, subject)
-        self._outcome.worst = self._describe(fault, subject.runtime)
+        self._outcome = replace(self._outcome, worst=self._describe(fault, subject.runtime))
         output = f"output '{fault.output}' of " if fault.output else ""
         feed = self._feeds[fault.run]
         return (
@@ -216,13 +195,14 @@ class Verifier:
     def _note_worst(self, compared: list[_Fault], runtime: str) -> None:
         worst = max(compared, key=lambda each: each.difference.error, default=None)
         if worst and (worst.difference.error > self._outcome.max_abs_error or not self._outcome.worst):
-            self._outcome.max_abs_error, self._outcome.worst = worst.difference.error, self._describe(worst, runtime)
+            self._outcome = replace(
+                self._outcome, max_abs_error=worst.difference.error, worst=self._describe(worst, runtime)
+            )
 
-    def _describe(self, fault: _Fault, runtime: str) -> dict[str, Any]:
+    def _describe(self, fault: _Fault, runtime: str) -> Comparison:
         feed = self._feeds[fault.run]
-        shapes = {name: list(array.shape) for name, array in feed.arrays.items()}
-        place = {"runtime": runtime, "signature": feed.signature, "output": fault.output, "run": fault.run + 1}
-        return {**place, "inputs": shapes, "source": feed.source}
+        shapes = {name: array.shape for name, array in feed.arrays.items()}
+        return Comparison(runtime, feed.signature, fault.output, fault.run + 1, shapes, feed.source)
 
     def _without_flips(self, faults: list[_Fault]) -> list[_Fault]:
         """Quantization flips a close call, such as an argmax, now and then."""
@@ -236,7 +216,7 @@ class Verifier:
         self._warn(f"Quantization changed {flipped} of the {total} integer, bool or text values that were compared.")
         return [each for each in faults if each not in flips]
 
-    def _own_fault(self, faults: list[_Fault], subject: Subject) -> _Fault:
+    def _own_fault(self, faults: list[_Fault], subject: Runner) -> _Fault:
         """The worst fault that the original's own unsteadiness does not explain."""
         faults = sorted(faults, key=lambda each: (each.output is not None, -each.difference.excess))
         if faults[0].output is None:
@@ -245,7 +225,7 @@ class Verifier:
         deviations = self._deviations([self._feeds, *([_nudged(f, ulps) for f in self._feeds] for ulps in _NUDGE_ULPS)])
         unsteady = next(deviations)
         faults = [each for each in faults if (each.run, each.output) not in unsteady]
-        if not faults or (random_op and isinstance(subject.model, bytes)):  # no seed gives TensorFlow's numbers there
+        if not faults or (random_op and subject.runtime != "TensorFlow"):  # no seed gives TensorFlow's numbers there
             raise _Undecided(f"the original is random ({random_op or 'two runs of it differ'})")
         first = faults[0]
         for moved in deviations:

@@ -15,6 +15,7 @@ from tests.helpers import (
     run_saved_model,
 )
 from tests.helpers.tf1 import assert_graph_upgrades, build, legacy_ops, tf1_graph, v1
+from tfrewrite.support import tf_private
 
 FEED = {"x": floats(3, 2)}
 
@@ -46,7 +47,7 @@ def test_attributes_at_their_defaults_and_a_device_that_is_gone():
     wanted = GraphRunner(graph_def, config.output_arrays)(**FEED)
     for node in graph_def.node:
         node.device = "/job:worker/task:1/device:GPU:3"
-        for attr in tfrewrite.tf_private.op_def(node.op).attr:
+        for attr in tf_private.op_def(node.op).attr:
             if attr.HasField("default_value") and node.attr.get(attr.name) == attr.default_value:
                 del node.attr[attr.name]
     assert_same(LiteRunner(convert(tfrewrite.rewrite(graph_def, config)))(**FEED), wanted)

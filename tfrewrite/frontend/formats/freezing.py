@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.frontend.exporting import export_model
+from tfrewrite.frontend.exporting import export_model, finish
 from tfrewrite.frontend.importer.importing import import_model
-from tfrewrite.frontend.importer.unfrozen import VARIABLE_OPS
-from tfrewrite.ir import calls, copying
-from tfrewrite.ir.analysis.inference import infer_shapes
+from tfrewrite.ir import calls, copying, traits
+from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Fact
 from tfrewrite.ir.graph import Node, Value, legal_name
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
-from tfrewrite.support import tf_private
+from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.support.config.import_config import GraphImportConfig
-from tfrewrite.support.diagnostics import ModelError, UsageError, first_line
+from tfrewrite.support.diagnostics import ModelError, UsageError
 
-_FORWARDING_OPS = ("Identity", "Enter", "Switch", "Merge", "NextIteration", "Exit")
+_FORWARDING_OPS = ("Identity", *traits.TF1_FORWARDING)
 _KEEP_IT = "A GraphDef cannot hold that; write a SavedModel instead."
 
 
@@ -34,20 +32,27 @@ def freeze(model: Model) -> Model:
         raise UsageError(f"A GraphDef holds one signature. Choose it with --saved_model_signature_key: {options}.")
     module = import_model(replace(model, signatures={key: model.signatures[key]}), GraphImportConfig())
     _keep_only_signature(module, key)
-    variables = [node for node in module.graph.nodes.values() if node.op in VARIABLE_OPS]
+    variables = [node for node in module.graph.nodes.values() if node.op in traits.VARIABLES]
     for node in module.walk():
         _check_freezable(node)
-    for node, array in zip(variables, _read_variables(model, variables)):
+    assert model.saved_model is not None
+    checkpoint = Checkpoint(model.saved_model)
+    for node in variables:
+        if (array := checkpoint.read(node.origin.name)) is None:
+            raise ModelError(
+                f"The model's variables cannot be read: {node.origin} is not in the checkpoint, or damaged."
+            )
         constant = Builder.replacing(module, node).op(
-            "Const", value=tf.make_tensor_proto(array), dtype=node.attr("dtype")
+            "Const", value=tf.make_tensor_proto(array, node.attr("dtype")), dtype=node.attr("dtype")
         )
         node.replace_with([constant])
         if node.op == "VarHandleOp":
             _pass_by_value(module, constant)
     _drop_references(module)
     remove_dead_code(module.graph)
-    infer_shapes(module)
+    update_facts(module)
     _name_after_keys(module, key)
+    finish(module)
     return export_model(module, replace(model, saved_model=None))
 
 
@@ -68,17 +73,10 @@ def _keep_only_signature(module: Module, key: str) -> None:
 
 
 def _check_freezable(node: Node) -> None:
-    takes_reference = _takes_reference(node) and node.op.removeprefix("Ref") not in _FORWARDING_OPS
-    if "Table" in node.op and (calls.carries(node, tf.resource) or takes_reference):
+    if "Table" in node.op and (calls.carries(node, tf.resource) or traits.takes_reference(node.op)):
         raise ModelError(f"The model uses a table ({node.origin}) that loading it fills. {_KEEP_IT}")
-    writes_handle = node.op.startswith(("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign"))
-    if (writes_handle and calls.has_effects(node)) or (takes_reference and node.op != "IsVariableInitialized"):
+    if traits.writes_variable(node.op):
         raise ModelError(f"The model updates a variable at {node.op} {node.origin}. {_KEEP_IT}")
-
-
-def _takes_reference(node: Node) -> bool:
-    op_def = tf_private.op_def(node.op)
-    return op_def is not None and any(arg.is_ref for arg in op_def.input_arg)
 
 
 def _drop_references(module: Module) -> None:
@@ -88,31 +86,6 @@ def _drop_references(module: Module) -> None:
             node.replace_with([Builder.replacing(module, node).constant(True)])
         elif node.op.removeprefix("Ref") in _FORWARDING_OPS:
             node.op = node.op.removeprefix("Ref")
-
-
-def _read_variables(model: Model, variables: list[Node]) -> list[Any]:
-    """Runs the saver's restore op alone, since only the graph knows which variable has which checkpoint key."""
-    if not variables:
-        return []
-    assert model.saved_model is not None
-    saver = model.saved_model.meta_graph.saver_def
-    checkpoint = str(model.saved_model.folder / "variables" / "variables")
-    with tf.Graph().as_default() as graph:
-        try:
-            tf.import_graph_def(model.graph_def, name="")
-            handles = [graph.get_tensor_by_name(f"{node.origin.name}:0") for node in variables]
-            reads = [
-                tf.raw_ops.ReadVariableOp(resource=handle, dtype=node.attr("dtype"))
-                if node.op == "VarHandleOp"
-                else handle
-                for node, handle in zip(variables, handles)
-            ]
-            with tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(allow_soft_placement=True)) as session:
-                session.run(saver.restore_op_name, {saver.filename_tensor_name: checkpoint})
-                return list(session.run(reads))
-        except (tf.errors.OpError, ValueError, KeyError) as error:
-            cause = first_line(getattr(error, "message", error))
-            raise ModelError(f"The model's variables cannot be read: {cause}") from error
 
 
 def _pass_by_value(module: Module, value: Value) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import json
 import re
 import shutil
@@ -54,16 +53,14 @@ def _export(path: Path, suffix: str, folder: str) -> None:
     named = path
     if suffix and (path.suffix != suffix or path.name.endswith(".weights.h5")):  # Keras goes by the name
         named = Path(shutil.copyfile(path, Path(tempfile.mkdtemp(), f"model{suffix}")))
-    version = ""
     try:
-        version = _inspect(path, suffix)
-        is_old = version.startswith(("1.", "2.")) and importlib.util.find_spec("tf_keras")
+        is_old = _inspect(path, suffix).startswith(("1.", "2."))
         keras = importlib.import_module("tf_keras" if is_old else "keras")
         keras.models.load_model(str(named), compile=False, safe_mode=True).export(folder)
     except ModelError:
         raise
     except Exception as error:  # Keras raises every kind
-        raise ModelError(f"Keras cannot load '{path}': {_explain(error, version)}") from None
+        raise ModelError(f"Keras cannot load '{path}': {_explain(error)}") from None
 
 
 def _inspect(path: Path, suffix: str) -> str:
@@ -98,11 +95,8 @@ def _refuse_code(path: Path, config: Any) -> None:
             pending += item
 
 
-def _explain(error: BaseException, version: str) -> str:
+def _explain(error: BaseException) -> str:
     text = re.sub(r"\x1b\[\d+m", "", str(error))
     if unknown := re.search(r"(?:Could not locate \w+|Unknown \w+:) '(.+?)'", text):
         return f"it uses the custom object '{unknown.group(1)}'. {_IN_PYTHON}"
-    cause = first_line(text.rpartition("Exception encountered: ")[2] or error, 200)
-    if version.startswith(("1.", "2.")) and not importlib.util.find_spec("tf_keras"):
-        return f"{cause} Keras {version} wrote it, so install tf_keras."
-    return cause
+    return first_line(text.rpartition("Exception encountered: ")[2] or error, 200)

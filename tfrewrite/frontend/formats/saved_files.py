@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 
 from tfrewrite.frontend.formats import recognising, searching
+from tfrewrite.ir import traits
 from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.support.diagnostics import ModelError, first_line
 
@@ -49,8 +50,9 @@ def _restores_variables(saved: SavedModel) -> bool:
     meta_graph = saved.meta_graph
     if meta_graph.HasField("object_graph_def"):  # tf.saved_model.load always opens the checkpoint
         return True
-    variables = ("VarHandleOp", "VariableV2", "Variable")
-    return bool(meta_graph.saver_def.restore_op_name) and any(n.op in variables for n in meta_graph.graph_def.node)
+    return bool(meta_graph.saver_def.restore_op_name) and any(
+        n.op in traits.VARIABLES for n in meta_graph.graph_def.node
+    )
 
 
 def _validate_checkpoint(folder: Path, shown: Path) -> None:

@@ -14,17 +14,10 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfrewrite.frontend.formats import replacing, saved_files, saved_model, searching, staging
 from tfrewrite.frontend.formats.parsing import MAX_PROTO_BYTES
+from tfrewrite.frontend.formats.suffixes import is_graph_def_path, is_tflite_path
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.writing import copy_except
 from tfrewrite.support.diagnostics import ModelError, UsageError
-
-
-def is_graph_def_path(path: Path) -> bool:
-    return path.suffix.lower() in (".pb", ".pbtxt")
-
-
-def is_tflite_path(path: Path) -> bool:
-    return path.suffix.lower() == ".tflite"
 
 
 def check_destination(path: Path, source: Model | Path) -> None:
@@ -77,9 +70,9 @@ def save(model: Model, path: Path) -> None:
             write_saved_model(model, staged)
 
 
-def save_flatbuffer(flatbuffer: bytes, path: Path, source: Model) -> None:
+def save_file(file: Path, path: Path, source: Model) -> None:
     with _staged(path, source) as staged:
-        staged.write_bytes(flatbuffer)
+        shutil.copyfile(file, staged)
 
 
 @contextlib.contextmanager
@@ -101,9 +94,8 @@ def write_graph_def(graph_def: Any, file: Path) -> None:
     copy_except(graph_def, rest, "node")
     with file.open("wb") as stream:
         for node in graph_def.node:
-            data = _serialize(node)
+            data = _serialize(GraphDef(node=[node]))
             _check_size(stream.tell() + len(data))
-            stream.write(b"\x0a" + _varint(len(data)))  # field 1, by length
             stream.write(data)
         stream.write(_serialize(rest))
         _check_size(stream.tell())
@@ -145,10 +137,6 @@ def _serialize(proto: Any) -> bytes:
         raise ModelError("The result is over the 2 GiB, or the 100 levels of nesting, that a proto can have.") from None
     _check_size(len(data))
     return data
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def _check_size(size: int) -> None:

@@ -1,1 +1,1 @@
-"""Between a model's protos and a module: applies a GraphImportConfig, and writes the result back."""
+"""From a model's protos to a module, as a GraphImportConfig asks."""

@@ -17,9 +17,9 @@ from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Port, Signature, split_tensor_name, tensor_name
 from tfrewrite.ir.reading import Reader
 from tfrewrite.passes.legacy.frames import values_in_frames
-from tfrewrite.support.config.grammar import format_shape
 from tfrewrite.support.config.import_config import GraphImportConfig, InputArray, input_arrays
 from tfrewrite.support.diagnostics import ModelError, UsageError, suggest
+from tfrewrite.support.shapes import format_shape
 
 _Named = dict[str, Value]
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from tfrewrite.ir.analysis.inference import infer_shapes
 from tfrewrite.ir.facts import Fact, refine_shape
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module, tensor_name
 from tfrewrite.ir.reading import Reader
+from tfrewrite.passes.cleanup.settling import update_facts
 
 
 def cut(reader: Reader, values: list[Value]) -> list[Value]:
@@ -20,11 +20,11 @@ def cut(reader: Reader, values: list[Value]) -> list[Value]:
     if not inner:
         return values
     reader.expand(module.graph.ordered(value.node for value in inner))
-    infer_shapes(module)
+    update_facts(module)
     sizes = [value for value in inner if value.dtype in (tf.int32, tf.int64) and _was_known(value)]
     made = {value: placeholder_for(module, value) for value in inner}
     _forget_shapes_after(reader, [made[value] for value in sizes])
-    infer_shapes(module)  # what was known of the old values does not hold for the inputs
+    update_facts(module)  # what was known of the old values does not hold for the inputs
     return [made.get(value, value) for value in values]
 
 

@@ -8,16 +8,12 @@ from tfrewrite.frontend.importer import meta_graph
 from tfrewrite.frontend.importer.binding import Binder
 from tfrewrite.frontend.importer.defaults import unfetchable_nodes
 from tfrewrite.frontend.importer.unfrozen import check_frozen
-from tfrewrite.ir import calls
-from tfrewrite.ir.analysis.inference import infer_shapes
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.reading import Reader
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
-from tfrewrite.passes.control_flow.branches import fold_known_branches
 from tfrewrite.support.config.import_config import GraphImportConfig
-from tfrewrite.support.diagnostics import ModelError
 
 
 def import_model(model: Model, config: GraphImportConfig, single_batch: bool = False) -> Module:
@@ -37,28 +33,6 @@ def import_model(model: Model, config: GraphImportConfig, single_batch: bool = F
     if not saved:
         check_frozen(module)
     return module
-
-
-def infer_and_validate(module: Module) -> None:
-    """Raises if the shapes that the user gave cannot be."""
-    conflicts = infer_shapes(module)
-    while conflicts and fold_known_branches(module):
-        remove_dead_code(module.graph)
-        conflicts = infer_shapes(module)
-    if not module.refined_inputs:
-        return
-    for node in module.walk():
-        if node in conflicts:
-            given = ", ".join(module.refined_inputs)
-            where = "in a branch that may run, " if _is_in_branch(node) else ""
-            raise ModelError(
-                f"The input shapes ({given}) contradict the graph: {where}at {node.op} {node.origin}, {conflicts[node]}"
-            )
-
-
-def _is_in_branch(node: Node) -> bool:
-    owner = node.body.owner
-    return owner is not None and (bool(calls.first_operand(owner)) or _is_in_branch(owner))
 
 
 def _pin_unread_nodes(module: Module, skipped: set[Node]) -> None:

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import calls, traits
 from tfrewrite.ir.graph import Value
 from tfrewrite.ir.module import Module
 from tfrewrite.support.diagnostics import ModelError
-
-VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
-_FORWARDING_OPS = ("Enter", "RefEnter", "Switch", "RefSwitch", "RefIdentity")
 
 
 def check_frozen(module: Module) -> None:
     """A variable that the outputs themselves assign needs no checkpoint."""
     nodes = list(module.walk())
     assigned = {_variable_behind(node.inputs[0]) for node in nodes if node.op in ("Assign", "AssignVariableOp")}
-    missing = [node for node in nodes if node.op in VARIABLE_OPS and node.outputs[0] not in assigned]
+    missing = [node for node in nodes if node.op in traits.VARIABLES and node.outputs[0] not in assigned]
     missing += (n for n in nodes if n.op == "ReadVariableOp" and _is_captured(_variable_behind(n.inputs[0])))
     if missing:
-        first = missing[0] if missing[0].op in VARIABLE_OPS else _variable_behind(missing[0].inputs[0]).node
+        first = missing[0] if missing[0].op in traits.VARIABLES else _variable_behind(missing[0].inputs[0]).node
         raise ModelError(
             f"The GraphDef was never frozen: it reads the variable {first.origin} and does not hold its value. "
             "Give the SavedModel instead, or freeze the graph with its checkpoint first "
@@ -29,7 +26,7 @@ def check_frozen(module: Module) -> None:
 
 
 def _variable_behind(handle: Value) -> Value:
-    while (handle := calls.outermost(handle)).node.op in _FORWARDING_OPS:
+    while (handle := calls.outermost(handle)).node.op.removeprefix("Ref") in ("Enter", "Switch", "Identity"):
         handle = handle.node.inputs[0]
     return handle
 

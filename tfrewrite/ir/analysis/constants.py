@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import calls, traits
+from tfrewrite.ir.analysis import evaluating
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.support import tf_private
 
 # The converter folds a larger result only if the operands are about as large.
 _MAX_GROWN_SIZE = 2**17
@@ -38,6 +38,12 @@ def as_converted_in_loops(value: Value) -> Value:
     return value
 
 
+def literal(value: Value) -> Any:
+    """What a Const holds, as Python values, or None for any other op. It needs no inference."""
+    node = calls.outermost(value).node
+    return np.asarray(tf.make_ndarray(node.attr("value"))).tolist() if node.op == "Const" else None
+
+
 class Variables(Protocol):
     def includes(self, variable: Node) -> bool: ...
 
@@ -45,12 +51,14 @@ class Variables(Protocol):
 
 
 class Folding:
-    def __init__(self, frozen: Variables | None) -> None:
-        self.certain = Constants(calls.outermost)
+    """Three views of what is constant. `seconds` limits each kernel that has to run."""
+
+    def __init__(self, seconds: float, frozen: Variables | None = None) -> None:
+        self.certain = Constants(calls.outermost, seconds)
         """Constant for every caller."""
-        self.likely = Constants(as_converted_in_loops, frozen)
+        self.likely = Constants(as_converted_in_loops, seconds, frozen)
         """All that the converter may take for constant. A public function can still be called with other values."""
-        self._folded = Constants(as_converted)
+        self._folded = Constants(as_converted, seconds)
 
     def converter_folds(self, node: Node) -> bool:
         return bool(node.outputs) and self._folded.includes(node.outputs[0])
@@ -59,8 +67,9 @@ class Folding:
 class Constants:
     """`resolve` finds the value that another one stands for."""
 
-    def __init__(self, resolve: Callable[[Value], Value], frozen: Variables | None = None) -> None:
+    def __init__(self, resolve: Callable[[Value], Value], seconds: float, frozen: Variables | None = None) -> None:
         self._resolve = resolve
+        self._seconds = seconds
         self._frozen = frozen
         self._is_constant: dict[Node, bool] = {}
         self._arrays: dict[Node, list[np.ndarray] | None] = {}
@@ -78,7 +87,7 @@ class Constants:
             if self._frozen and (variable := self._variable_read_by(node)):
                 return None if (array := self._frozen.read(variable)) is None else [array]
             operands = [arrays[each.index] for each in inputs if (arrays := self._arrays[each.node])]
-            return _evaluate(node, operands) if len(operands) == len(inputs) else None
+            return _evaluate(node, operands, self._seconds) if len(operands) == len(inputs) else None
 
         if not self.includes(value):
             return None
@@ -88,7 +97,7 @@ class Constants:
 
     def _variable_read_by(self, node: Node) -> Node | None:
         variable = self._resolve(node.inputs[0]).node if node.op == "ReadVariableOp" else node
-        return variable if variable.op in ("VarHandleOp", "VariableV2", "Variable") else None
+        return variable if variable.op in traits.VARIABLES else None
 
     def _compute(self, root: Node, done: dict[Node, Any], compute: Callable[[Node, list[Value]], Any]) -> Any:
         pending = [root]
@@ -122,21 +131,14 @@ def _can_fold(node: Node) -> bool:
     return is_dense and all(is_static(value.shape) and _size(value) <= limit for value in node.outputs)
 
 
-def _evaluate(node: Node, operands: list[np.ndarray]) -> list[np.ndarray] | None:
+def _evaluate(node: Node, operands: list[np.ndarray], seconds: float) -> list[np.ndarray] | None:
     if node.op == "Const":
         return [tf.make_ndarray(node.attr("value"))]
+    if all(value.fact.is_constant for value in node.outputs):
+        return [np.array(v.fact.items, v.dtype.as_numpy_dtype).reshape(v.shape or ()) for v in node.outputs]  # type: ignore[arg-type]
     if _is_known_shape(node):
         like = np.broadcast_to(0, node.inputs[0].shape)  # type: ignore[arg-type]
         result = {"Shape": like.shape, "Size": like.size, "Rank": like.ndim}.get(node.op, int(node.op == "OnesLike"))
         output = node.outputs[0]
         return [np.broadcast_to(np.array(result, output.dtype.as_numpy_dtype), output.shape)]  # type: ignore[arg-type]
-    attrs = {attr.name: node.raw_attr(attr.name) for attr in tf_private.op_def(node.op).attr}
-    config = tf.compat.v1.ConfigProto(
-        device_count={"GPU": 0}, graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
-    )
-    try:
-        with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=config) as session:
-            inputs = [tf.constant(array, value.dtype) for array, value in zip(operands, node.inputs)]
-            return list(map(np.asarray, session.run(graph.create_op(node.op, inputs, attrs=attrs).outputs)))
-    except (ValueError, TypeError, NotImplementedError, tf.errors.OpError):  # it will fail at run time too
-        return None
+    return evaluating.evaluate(node, operands, seconds)

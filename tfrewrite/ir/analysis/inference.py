@@ -7,24 +7,23 @@ from functools import reduce
 
 import tensorflow as tf
 
-from tfrewrite.ir import attrs, calls
+from tfrewrite.ir import attrs, calls, traits
 from tfrewrite.ir.analysis import arithmetic
 from tfrewrite.ir.analysis.contents import carried_content, content_facts
 from tfrewrite.ir.analysis.shape_functions import ShapeConflict, ShapeFunctions
 from tfrewrite.ir.facts import Fact, Symbol, compatible, described_dims, forget, join, refine, refine_shape, static
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
-from tfrewrite.support.config.grammar import format_shape
+from tfrewrite.support.shapes import format_shape
 
-_PASS_THROUGH = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
 _MAX_LOOP_ROUNDS = 16
 
 
-def infer_shapes(module: Module) -> dict[Node, str]:
-    """Sets the `fact` of every value. Returns the nodes that cannot run with their operands' shapes, and why."""
+def infer_shapes(module: Module) -> Inference:
+    """Sets the `fact` of every value, and changes nothing else."""
     inference = Inference(module)
     inference.infer_body(module.graph)
-    return inference.conflicts
+    return inference
 
 
 class Inference:
@@ -34,6 +33,9 @@ class Inference:
         self._shape_functions: ShapeFunctions = module.shape_cache
         self._uses_shape_functions = module.uses_shape_functions
         self.conflicts: dict[Node, str] = {}
+        """The nodes that cannot run with their operands' shapes, and why."""
+        self.specialised: set[Body] = set()
+        """The public bodies whose facts hold for their one caller in the graph, and not for Python's callers."""
 
     def infer_body(self, body: Body) -> None:
         for node in body.ordered():
@@ -70,7 +72,7 @@ class Inference:
     def _op(self, node: Node, uses_shape_functions: bool) -> list[Fact]:
         if node.op == "Const" and node.outputs[0].fact.is_constant:
             return [node.outputs[0].fact]
-        if node.op in _PASS_THROUGH:
+        if node.op in traits.PASS_THROUGH:
             return [value.fact for value in node.inputs]
         if node.op in ("Merge", "RefMerge"):  # a TF1 back edge brings shapes that are not known yet
             return [Fact(), Fact(())]
@@ -106,10 +108,9 @@ class Inference:
     def _branches(self, node: Node) -> list[Fact]:
         for body in node.bodies:
             passed = [value.fact for value in calls.operands(node)]
-            if body.is_public and node.body.owner is not None:
-                # Python callers may pass anything that the function declares.
-                body.is_public = not any(map(_says_more, calls.operands(node), body.args))
-            if body.is_public:
+            if body.is_public and node.body.owner is not None and any(map(_says_more, calls.operands(node), body.args)):
+                self.specialised.add(body)
+            if body.is_public and body not in self.specialised:  # Python callers may pass anything that it declares
                 passed = [Fact(fact.shape, None, fact.content) for fact in passed]
             self._enter(body, passed, node)
         columns = zip(*(body.results for body in node.bodies))

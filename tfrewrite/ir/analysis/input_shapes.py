@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tfrewrite.ir import calls
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module, Signature
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 Shapes = dict[str, tuple[int, ...]]
 MAX_FREE_ELEMENTS = 2**22

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrewrite.ir import traits
 from tfrewrite.ir.facts import Dim, Dims, Fact, Symbol, is_static
 from tfrewrite.ir.graph import Node
 from tfrewrite.support import tf_private
-from tfrewrite.support.config.grammar import Shape
 from tfrewrite.support.diagnostics import first_line
+from tfrewrite.support.shapes import Shape
 
 _Operand = tuple[Any, Shape, tuple[int | None, ...] | None]
 _Answer = list[Shape] | str
@@ -38,7 +39,7 @@ class ShapeFunctions:
     def output_dims(self, node: Node) -> list[Dims]:
         """Unknown dimensions that equal an operand's come back as that operand's symbols."""
         op_def = tf_private.op_def(node.op)
-        if op_def is None or any(arg.is_ref for arg in op_def.input_arg) or not all(v.dtype for v in node.inputs):
+        if op_def is None or traits.takes_reference(node.op) or not all(v.dtype for v in node.inputs):
             return [None] * len(node.outputs)
         attrs = {attr.name: found for attr in op_def.attr if (found := node.raw_attr(attr.name)) is not None}
         key = (node.op, *(attr.SerializeToString() for attr in attrs.values()))

@@ -1,40 +1,101 @@
-"""Which variables a SavedModel restores, and what they then hold."""
+"""The values of a SavedModel's variables. They stay on disk until one is asked for."""
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.ir import attrs, calls
+from tfrewrite.ir import attrs, traits
 from tfrewrite.ir.analysis.constants import as_converted, as_converted_in_loops
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.model import SavedModel
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.reading import Reader
 
-_WRITING_OPS = ("Assign", "Scatter", "ResourceScatter", "ResourceApply", "ResourceSparseApply", "ResourceStridedSlice")
+_RESTORING_OPS = ("RestoreV2", "Restore", "RestoreSlice")
 
 
-def checkpoint_keys(module: Module) -> dict[str, str]:
-    """For each variable's node, by name, the key that the saver reads into it."""
-    reader = Reader(module.source)
-    graph = reader.module.graph
-    functions = {function.signature.name: function for function in module.source.library.function}
-    restoring = [node for node in graph.nodes.values() if node.op in calls.CALLS and _restores(node, functions)]
-    reader.expand(restoring)
-    keys, names = {}, dict[Node, Any]()
-    for node in graph.walk():
-        if node.op not in ("AssignVariableOp", "Assign"):
-            continue
-        variable, value = map(as_converted, node.inputs)
-        if value.node.op == "RestoreV2" and (listed := as_converted(value.node.inputs[1]).node).op == "Const":
-            if listed not in names:
-                names[listed] = tf.make_ndarray(listed.attr("value"))
-            keys[variable.node.name] = names[listed][value.index].decode(errors="replace")
-    return keys
+class _Entry(NamedTuple):
+    key: str
+    part: str = ""
+    """For one part of a partitioned variable, as in "10 4 0,5:-": the whole shape, then each axis's start and size."""
+
+
+class Checkpoint:
+    """Variables are named as their nodes in the original top-level graph."""
+
+    def __init__(self, saved_model: SavedModel) -> None:
+        self._meta_graph = saved_model.meta_graph
+        self._path = str(saved_model.folder / "variables" / "variables")
+
+    def restores(self, name: str) -> bool:
+        return name in self._entries
+
+    def read(self, name: str) -> np.ndarray | None:
+        """None if the checkpoint does not hold it, or is damaged."""
+        try:
+            entry = self._entries[name]
+            array = np.asarray(self._reader.get_tensor(entry.key))
+        except (KeyError, ValueError, RuntimeError, tf.errors.OpError):
+            return None
+        return array[tuple(map(_extent, entry.part.split()[-1].split(":")))] if entry.part else array
+
+    @cached_property
+    def _reader(self) -> Any:
+        return tf.train.load_checkpoint(self._path)
+
+    @cached_property
+    def _entries(self) -> dict[str, _Entry]:
+        """Only the saver's own ops say which key goes into which variable."""
+        graph_def = self._meta_graph.graph_def
+        reader = Reader(graph_def)
+        graph = reader.module.graph
+        functions = {function.signature.name: function for function in graph_def.library.function}
+        reader.expand([node for node in graph.nodes.values() if node.op in traits.CALLS and _restores(node, functions)])
+        saver = graph.nodes.get(self._meta_graph.saver_def.restore_op_name)
+        entries, listed = {}, dict[Node, list[_Entry]]()
+        for node in graph.walk([saver] if saver else []):
+            if node.op in ("AssignVariableOp", "Assign"):
+                variable, value = map(as_converted, node.inputs)
+                if value.node.op in _RESTORING_OPS:
+                    if value.node not in listed:
+                        listed[value.node] = _entries_of(value.node)
+                    if listed[value.node]:
+                        entries[variable.node.name] = listed[value.node][value.index]
+        return entries
+
+
+class FrozenVariables:
+    """The variables that no signature writes, of which the converter makes constants."""
+
+    def __init__(self, module: Module, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        writes = (node for node in module.walk() if traits.writes_variable(node.op))
+        self._written = {as_converted_in_loops(node.inputs[0]).node for node in writes}
+
+    def includes(self, variable: Node) -> bool:
+        return variable not in self._written
+
+    def read(self, variable: Node) -> np.ndarray | None:
+        return self._checkpoint.read(variable.origin.name)
+
+
+def _entries_of(restore: Node) -> list[_Entry]:
+    sources = [as_converted(value).node for value in restore.inputs[1:]]
+    if any(node.op != "Const" for node in sources):
+        return []
+    columns = (np.ravel(tf.make_ndarray(node.attr("value"))) for node in sources)
+    return [_Entry(*(text.decode(errors="replace") for text in row)) for row in zip(*columns)]
+
+
+def _extent(text: str) -> slice:
+    if text == "-":
+        return slice(None)
+    start, size = map(int, text.split(","))
+    return slice(start, start + size)
 
 
 def _restores(call: Node, functions: dict[str, Any]) -> bool:
@@ -43,33 +104,6 @@ def _restores(call: Node, functions: dict[str, Any]) -> bool:
         if (name := pending.pop()) in functions and name not in seen:
             seen.add(name)
             pending += (found for proto in functions[name].node_def for found in attrs.functions_named(proto))
-        elif name == "RestoreV2":
+        elif name in _RESTORING_OPS:
             return True
     return False
-
-
-class FrozenVariables:
-    """The variables that no signature writes, of which the converter makes constants. Reads only when asked."""
-
-    def __init__(self, module: Module, saved_model: SavedModel) -> None:
-        self._module = module
-        self._path = str(saved_model.folder / "variables" / "variables")
-        writes = (node for node in module.walk() if node.op.startswith(_WRITING_OPS))
-        self._written = {as_converted_in_loops(node.inputs[0]).node for node in writes}
-
-    @cached_property
-    def _keys(self) -> dict[str, str]:
-        return checkpoint_keys(self._module)
-
-    @cached_property
-    def _reader(self) -> Any:
-        return tf.train.load_checkpoint(self._path)
-
-    def includes(self, variable: Node) -> bool:
-        return variable not in self._written
-
-    def read(self, variable: Node) -> np.ndarray | None:
-        try:
-            return np.asarray(self._reader.get_tensor(self._keys[variable.origin.name]))
-        except (KeyError, ValueError, RuntimeError, tf.errors.OpError):  # whoever loads the model reports that
-            return None

@@ -1,1 +1,1 @@
-"""Removes what nothing needs."""
+"""Tidies a graph: dead code, facts, and the names that users rely on."""

@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-from tfrewrite.ir import calls, copying
+from tfrewrite.ir import calls, copying, traits
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
 
 
 def fold_known_branches(module: Module) -> bool:
     """With pinned shapes the side not taken may be invalid, and TensorFlow would refuse to load it."""
     folded = False
-    in_frames = calls.nodes_in_frames(module.graph)
-    for node in reversed(list(module.walk())):  # inner ones first, since inlining copies them
-        if node.bodies and calls.first_operand(node) and node not in in_frames:
+    for node in reversed(module.editable()):  # inner ones first, since inlining copies them
+        if node.bodies and calls.first_operand(node):
             choice = node.inputs[0].fact
             if choice.dims == () and isinstance(choice.scalar, int):
-                index = int(not choice.scalar) if node.op in calls.IFS else choice.scalar
+                index = int(not choice.scalar) if node.op in traits.IFS else choice.scalar
                 copying.inline(node, node.bodies[index if 0 <= index < len(node.bodies) else -1])
                 folded = True
     return folded
 
 
-def cases_to_ifs(module: Module) -> None:
+def cases_to_ifs(module: Module, context: Context) -> bool:
     """TFLite has no Case."""
-    in_frames = calls.nodes_in_frames(module.graph)
-    for node in reversed(list(module.walk())):
-        if node.op in calls.CASES and node.bodies and node not in in_frames:
-            module.notes.count([node])
-            if len(node.bodies) == 1:
-                copying.inline(node, node.bodies[0])
-                continue
-            b, index = Builder.replacing(module, node), node.inputs[0]
-            # Any index out of range picks the last branch.
-            index = b.select(b.op("Less", index, 0), len(node.bodies), index)
-            choice = _choose(b, node, index, calls.operands(node), 0, node.bodies)
-            node.replace_with(choice.outputs, [choice])
+    cases = [node for node in module.editable() if node.op in traits.CASES and node.bodies]
+    module.notes.count(cases)
+    for node in reversed(cases):
+        if len(node.bodies) == 1:
+            copying.inline(node, node.bodies[0])
+            continue
+        b, index = Builder.replacing(module, node), node.inputs[0]
+        # Any index out of range picks the last branch.
+        index = b.select(b.op("Less", index, 0), len(node.bodies), index)
+        choice = _choose(b, node, index, calls.operands(node), 0, node.bodies)
+        node.replace_with(choice.outputs, [choice])
+    return bool(cases)
 
 
 def _choose(b: Builder, case: Node, index: Value, operands: list[Value], first: int, branches: list[Body]) -> Node:

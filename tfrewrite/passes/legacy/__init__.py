@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
+from tfrewrite.passes.context import Context
 from tfrewrite.passes.legacy.array_idioms import simplify_idioms
 from tfrewrite.passes.legacy.arrays import arrays_to_lists
 from tfrewrite.passes.legacy.raising import has_control_flow, raise_control_flow
 from tfrewrite.passes.legacy.sharing import fetches_of, separate
-from tfrewrite.support.config.import_config import GraphImportConfig
 
 
-def upgrade_legacy(module: Module, config: GraphImportConfig) -> None:
-    fetches = []
-    if config.upgrade_legacy and has_control_flow(module):
+def upgrade_legacy(module: Module, context: Context) -> bool:
+    config, fetches = context.config, []
+    if raises := config.upgrade_legacy and has_control_flow(module):
         fetches = fetches_of(module, config.prune_unused_nodes)  # without pruning, every loose end is pinned
         raise_control_flow(module, config.restrict_functionalization_to_tpu_nodes)
         remove_dead_code(module.graph)
@@ -21,3 +21,4 @@ def upgrade_legacy(module: Module, config: GraphImportConfig) -> None:
         remove_dead_code(module.graph)
         simplify_idioms(module, made)
     separate(module, fetches)
+    return raises or bool(made)

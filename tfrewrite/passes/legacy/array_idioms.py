@@ -4,36 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import numpy as np
-import tensorflow as tf
-
 from tfrewrite.ir import calls
+from tfrewrite.ir.analysis.constants import literal
 from tfrewrite.ir.analysis.contents import list_of
-from tfrewrite.ir.analysis.inference import infer_shapes
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
+from tfrewrite.passes.cleanup.settling import update_facts
 
 
 def counts_up(indices: Value) -> bool:
     """Whether the indices are 0, 1, 2 and so on. Needs no inference."""
     node = calls.outermost(indices).node
     if node.op == "Range":
-        return constant_of(node.inputs[0]) == 0 and constant_of(node.inputs[2]) == 1
-    listed = constant_of(indices)
+        return literal(node.inputs[0]) == 0 and literal(node.inputs[2]) == 1
+    listed = literal(indices)
     return isinstance(listed, list) and listed == list(range(len(listed)))
-
-
-def constant_of(value: Value) -> object:
-    node = calls.outermost(value).node
-    return np.asarray(tf.make_ndarray(node.attr("value"))).tolist() if node.op == "Const" else None
 
 
 def simplify_idioms(module: Module, nodes: Iterable[Node]) -> None:
     candidates = [node for node in nodes if node.op in ("TensorListResize", "TensorListGather") and node.is_alive]
     while candidates:  # dropping a Resize can show the length of another list
-        infer_shapes(module)
+        update_facts(module)
         left = [node for node in candidates if not _simplify(module, node)]
         remove_dead_code(module.graph)
         is_settled = len(left) == len(candidates)
@@ -82,7 +75,7 @@ def _is_length(count: Value, items: Value) -> bool:
 
 def _is_leading_size(node: Node, rows: Value) -> bool:
     """Whether the node is `shape(rows)[0]`, which inference does not follow at an unknown rank."""
-    if node.op != "StridedSlice" or node.attr("shrink_axis_mask") != 1 or constant_of(node.inputs[1]) != [0]:
+    if node.op != "StridedSlice" or node.attr("shrink_axis_mask") != 1 or literal(node.inputs[1]) != [0]:
         return False
     shape = calls.outermost(node.inputs[0]).node
     is_plain = not node.attr("ellipsis_mask") and not node.attr("new_axis_mask")

@@ -11,12 +11,13 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from tfrewrite.ir.analysis.constants import literal
 from tfrewrite.ir.builder import Builder, Operand
 from tfrewrite.ir.facts import refine_shape
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.legacy.array_idioms import constant_of, counts_up
+from tfrewrite.passes.legacy.array_idioms import counts_up
 from tfrewrite.passes.legacy.array_uses import Array
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 
 def create(b: Builder, array: Array) -> Value:
@@ -53,7 +54,7 @@ def _scatter(b: Builder, array: Array, node: Node, items: Value, indices: Value,
     if items.node.op == "TensorListReserve" and counts_up(indices):
         size = items.node.inputs[1]
         filled = _unpack(b, array, node, items, rows)
-        if array.grows and constant_of(size) == 0:
+        if array.grows and literal(size) == 0:
             return filled
         if array.grows:
             size = b.maximum(size, b.op("Size", indices))

@@ -20,7 +20,7 @@ from tfrewrite.passes.legacy.regions import (
     SWITCHES,
     Unstructured,
 )
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 _TOO_DEEP = f"nests more than {MAX_NESTING} deep"
 

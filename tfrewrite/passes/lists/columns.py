@@ -13,7 +13,7 @@ from tfrewrite.ir.facts import Dim, Dims, static
 from tfrewrite.ir.graph import Value
 from tfrewrite.passes.lists import buffers, carriers, shape_codes
 from tfrewrite.passes.lists.shape_codes import ShapeCodes
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 Buffers = tuple[Value, ...]
 Evaluate = Callable[[Dim], Operand]

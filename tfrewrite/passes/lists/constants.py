@@ -16,14 +16,18 @@ from tfrewrite.ir import attrs
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
 
 _TYPE_NAME = "tensorflow::TensorList"
 
 
-def expand_list_constants(module: Module) -> None:
+def expand_list_constants(module: Module, context: Context) -> bool:
+    changed = False
     for node in module.walk():
         if node.op == "Const" and node.outputs[0].dtype == tf.variant and (encoded := _list_in(node.attr("value"))):
             node.replace_with([_build(Builder.replacing(module, node), encoded)])
+            changed = True
+    return changed
 
 
 def _list_in(tensor: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import calls, traits
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.lists import carriers
@@ -57,7 +57,7 @@ class Family:
 
     @property
     def is_list(self) -> bool:
-        return any(map(calls.is_list_op, self.ops))
+        return any(map(traits.is_list_op, self.ops))
 
     @property
     def is_optional(self) -> bool:
@@ -82,6 +82,10 @@ def find_families(module: Module) -> list[Family]:
         family.refusal = next(_refusals(family, in_frames), None)
     _share_refusals(families)
     return [family for family in families if family.is_list or family.is_optional]
+
+
+def lowerable_families(module: Module) -> list[Family]:
+    return [family for family in find_families(module) if not family.refusal]
 
 
 class _Finder:
@@ -148,10 +152,10 @@ def _elements_of(node: Node) -> list[tuple[int, Value]]:
 
 
 def _refusals(family: Family, in_frames: set[Node]) -> Iterator[Blocker]:
-    own = [node for node in family.nodes if calls.is_list_op(node.op)] or family.nodes or [family.values[0].node]
+    own = [node for node in family.nodes if traits.is_list_op(node.op)] or family.nodes or [family.values[0].node]
 
     def refusal(reason: str, hint: str, node: Node = own[0]) -> Blocker:
-        types = tuple(value.type_text for value in node.inputs)
+        types = tuple(value.type for value in node.inputs)
         return Blocker(node.op, node.origin, reason, f"{hint}; or {_PASS_THROUGH_HINT}", types)
 
     for node in family.nodes:

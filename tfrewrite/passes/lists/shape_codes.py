@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfrewrite.ir.builder import Builder, Operand
 from tfrewrite.ir.graph import Value
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 MAX_RANK = 8
 

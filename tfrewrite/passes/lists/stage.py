@@ -1,4 +1,4 @@
-"""The steps around the lowering itself: what comes before it, and what is said of the lists that stay."""
+"""The passes of list lowering."""
 
 from __future__ import annotations
 
@@ -8,32 +8,41 @@ from tfrewrite.ir import calls, copying
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Body
 from tfrewrite.ir.module import Module
-from tfrewrite.passes.lists.constants import expand_list_constants
-from tfrewrite.passes.lists.families import Family, find_families
+from tfrewrite.passes.context import Context
+from tfrewrite.passes.lists.families import Family, find_families, lowerable_families
+from tfrewrite.passes.lists.lowering import lower_families
 from tfrewrite.passes.lists.order import ALLOCATING_OPS
 from tfrewrite.passes.lists.planning import row_dims
-from tfrewrite.support.config.options import Options
 
 _XLA_ATTRS = ("_XlaMustCompile", "_noinline")
 _FUSION_ATTRS = ("api_implements", "api_preferred_device")
 
 
-def prepare_lists(module: Module, options: Options) -> None:
-    """After this no list crosses a plain call, and none hides in a constant."""
-    _handle_fusion(module, options.keep_lstm_fusion)
-    expand_list_constants(module)
-    in_frames = calls.nodes_in_frames(module.graph)
-    for node in reversed(list(module.walk())):  # inner ones first, since inlining copies them
-        if calls.is_call(node) and calls.carries(node, tf.variant) and node not in in_frames:
-            copying.inline(node, node.bodies[0])
+def drop_fusion_marks(module: Module, context: Context) -> bool:
+    """The converter would replace a marked Keras 2 function by a fused op, whatever the function does."""
+    marked = [(node, body) for node in module.walk() for body in node.bodies if body.has_attr("api_implements")]
+    for node, body in marked:
+        if not context.options.keep_lstm_fusion:
+            body.dropped_attrs.update(_FUSION_ATTRS)
+            for attr in _FUSION_ATTRS:
+                node.drop_attr(attr)
+        elif body.proto.attr["api_implements"].s.startswith(b"lstm"):
+            module.notes.warn(
+                "The converter may fuse an LSTM (--keep_lstm_fusion). The fused op keeps its state between "
+                "calls and clips its cells at 10, so its answers can differ from the model's."
+            )
+    return bool(marked) and not context.options.keep_lstm_fusion
 
 
-def lowerable_families(module: Module) -> list[Family]:
-    return [family for family in find_families(module) if not family.refusal]
+def inline_calls_with_lists(module: Module, context: Context) -> bool:
+    crossed = [node for node in module.editable() if calls.is_call(node) and calls.carries(node, tf.variant)]
+    for node in reversed(crossed):  # inner ones first, since inlining copies them
+        copying.inline(node, node.bodies[0])
+    return bool(crossed)
 
 
-def decide_lists(module: Module, options: Options) -> list[Family]:
-    """Notes what will be lowered and what is refused, and returns the former."""
+def decide_lists(module: Module, context: Context) -> bool:
+    """Notes which lists will be lowered and which are refused, while they are still the user's own nodes."""
     families, needed = find_families(module), set(module.walk())
     for family in families:
         if not family.refusal:
@@ -42,26 +51,17 @@ def decide_lists(module: Module, options: Options) -> list[Family]:
                 _drop_xla_mark(node.body)
         elif family.is_list and needed.intersection(family.nodes):
             module.notes.refused.append(family.refusal)
-            if options.allow_tensorlist_pass_through:
+            if context.options.allow_tensorlist_pass_through:
                 module.notes.warn(f"The list at {family.refusal.origin} stays: {family.refusal.reason}.")
                 _refine_element_shapes(module, family)
-    return [family for family in families if not family.refusal]
+    return bool(families)
 
 
-def _handle_fusion(module: Module, keep: bool) -> None:
-    for node in module.walk():
-        for body in node.bodies:
-            if not body.has_attr("api_implements"):
-                continue
-            if not keep:
-                body.dropped_attrs.update(_FUSION_ATTRS)
-                for attr in _FUSION_ATTRS:
-                    node.drop_attr(attr)
-            elif body.proto.attr["api_implements"].s.startswith(b"lstm"):
-                module.notes.warn(
-                    "The converter may fuse an LSTM (--keep_lstm_fusion). The fused op keeps its state between "
-                    "calls and clips its cells at 10, so its answers can differ from the model's."
-                )
+def lower_lists(module: Module, context: Context) -> bool:
+    if families := lowerable_families(module):
+        lower_families(module, families, context.options.enable_dynamic_update_slice)
+        module.has_lowered_lists = True
+    return bool(families)
 
 
 def _drop_xla_mark(body: Body) -> None:

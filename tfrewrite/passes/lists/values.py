@@ -12,7 +12,7 @@ from tfrewrite.ir.graph import Value
 from tfrewrite.passes.lists import buffers
 from tfrewrite.passes.lists.columns import Buffers, DenseColumn, Evaluate, PaddedColumn, PartType
 from tfrewrite.passes.lists.shape_codes import ShapeCodes
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 _INT = PartType(tf.int32, ())
 

@@ -15,6 +15,7 @@ from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import compatible
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists import buffers, carriers
 from tfrewrite.support.diagnostics import Repair
 
@@ -34,12 +35,13 @@ _MAY_PASS_BESIDE_A_CONSTANT = frozenset(
 )
 
 
-def copy_handed_over_variables(module: Module) -> bool:
-    """Returns whether there was one."""
+def copy_moved_loop_variables(module: Module, context: Context) -> bool:
+    if not (module.has_lowered_lists or context.rules):
+        return False
     changed = False
     for loop in [node for node in module.walk() if calls.is_loop(node)]:
         body = loop.bodies[1]
-        slots = [slot for slot, result in enumerate(body.results) if _is_handover(loop, slot, result)]
+        slots = [slot for slot, result in enumerate(body.results) if _is_moved(loop, slot, result)]
         b = Builder(module, body, loop.name, loop.origin)
         for slot in slots:
             result = body.results[slot]
@@ -54,7 +56,7 @@ def copy_handed_over_variables(module: Module) -> bool:
     return changed
 
 
-def _is_handover(loop: Node, slot: int, result: Value) -> bool:
+def _is_moved(loop: Node, slot: int, result: Value) -> bool:
     if not carriers.has_carrier(result.dtype):
         return False
     return any(

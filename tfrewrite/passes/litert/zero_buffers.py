@@ -11,16 +11,16 @@ from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
 
 MAX_FOLDED_BYTES = 4096
 _FILLED_TYPES = (tf.float32, tf.int32, tf.int64, tf.int8, tf.bool)
 
 
-def hide_zero_buffers(module: Module) -> None:
+def hide_zero_buffers(module: Module, context: Context) -> bool:
     """Fills each with a zero that is only known at run time. Its shape stays static."""
     zeros: dict[Body, Value] = {}
-    in_frames = calls.nodes_in_frames(module.graph)
-    for node in [node for node in module.walk() if _is_large_zeros(node) and node not in in_frames]:
+    for node in filter(_is_large_zeros, module.editable() if module.has_lowered_lists else ()):
         b, home = Builder.replacing(module, node), node.body
         while home.owner is not None and not calls.is_call(home.owner):
             home = home.owner.body
@@ -31,6 +31,7 @@ def hide_zero_buffers(module: Module) -> None:
             zeros[home] = counted_down[0]
         buffer = node.outputs[0]
         node.replace_with([b.op("Fill", buffer.shape, b.cast(b.capture(zeros[home]), buffer.dtype))])
+    return bool(zeros)
 
 
 def _is_large_zeros(node: Node) -> bool:

@@ -9,10 +9,18 @@ from tfrewrite.ir.analysis.constants import as_converted
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import EDITED, repairs
+from tfrewrite.passes.rule import EDITED, RuleSet
+
+RULES = RuleSet()
 
 
-@repairs("Mul", "MulNoNan", action="gave its constant zero the shape of the result")
+@RULES.add(
+    "Mul",
+    "MulNoNan",
+    action="gave its constant zero the shape of the result",
+    when="A factor is constant zeros, or a variable of zeros that nothing writes, and the shape is dynamic: the "
+    "result is empty.",
+)
 def zero_product(b: RepairBuilder, node: Node, *factors: Value) -> Any:
     """Still a product, which keeps what NaN and infinity do."""
     if is_static(node.outputs[0].shape):
@@ -28,7 +36,13 @@ def zero_product(b: RepairBuilder, node: Node, *factors: Value) -> Any:
     return None
 
 
-@repairs("Add", "AddV2", "Sub", action="replaced its ZerosLike by Fill")
+@RULES.add(
+    "Add",
+    "AddV2",
+    "Sub",
+    action="replaced its ZerosLike by Fill",
+    when="A `ZerosLike` term may broadcast the other: the converter drops it.",
+)
 def zero_sum(b: RepairBuilder, node: Node, *terms: Value) -> Any:
     """The converter drops a ZerosLike if the other term has the sum's type, though unknown sizes may broadcast."""
     result = node.outputs[0]

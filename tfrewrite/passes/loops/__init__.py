@@ -1,1 +1,1 @@
-"""Fits loops to the way LiteRT runs them."""
+"""Makes loops over lists faster, without changing what they compute."""

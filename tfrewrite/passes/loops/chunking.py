@@ -18,7 +18,8 @@ from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Fact, forget
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
-from tfrewrite.passes.lists.families import Family
+from tfrewrite.passes.context import Context
+from tfrewrite.passes.lists.families import Family, lowerable_families
 from tfrewrite.passes.loops.hoisting import Hoisting
 from tfrewrite.passes.loops.writes import Write, find_write
 
@@ -27,31 +28,35 @@ _BALANCE = 1.5  # the long list is copied more often for a chunk than the short 
 _UNSPLIT_CALL_ATTRS = ("api_implements", "_implements")
 
 
-def inline_calls_in_loops(module: Module) -> None:
+def inline_calls_in_loops(module: Module, context: Context) -> bool:
     """Keras cells are often calls, which would hide their input product."""
+    changed = False
     for loop in reversed([node for node in module.walk() if calls.is_loop(node) and calls.carries(node, tf.variant)]):
         for body in loop.bodies:
             plain = (n for n in body.ordered() if n.bodies and not any(map(n.bodies[0].has_attr, _UNSPLIT_CALL_ATTRS)))
-            copying.inline_calls(body, plain)
+            changed |= copying.inline_calls(body, plain)
+    return changed
 
 
-def chunk_loops(module: Module, families: list[Family]) -> bool:
-    """Nests each loop over these lists where that pays. Returns whether there was one."""
+def chunk_loops(module: Module, context: Context) -> bool:
+    """Nests each loop over lists where that pays."""
+    families = lowerable_families(module)
     lists = {value: family for family in families if family.is_list for value in family.values}
     read_only = {value for family in families if not family.is_changed for value in family.values}
     loops = [node for node in module.walk() if calls.is_loop(node) and not lists.keys().isdisjoint(node.inputs)]
     # All are judged first, while each loop still has the form that inference saw.
-    for loop in loops:
-        for node in loop.bodies[1].walk():
-            if node.op in ("TensorListGetItem", "TensorListSetItem") and counters.is_in_range(node):
-                node.set_attr(counters.IN_RANGE, True, "bool")
-    nested = False
+    accesses = (
+        n for loop in loops for n in loop.bodies[1].walk() if n.op in ("TensorListGetItem", "TensorListSetItem")
+    )
+    for node in (proved := list(filter(counters.is_in_range, accesses))):
+        node.set_attr(counters.IN_RANGE, True, "bool")
+    changed = bool(proved)
     for loop in reversed(loops):
         nest = _Nest(module, loop, lists, read_only)
         if nest.pays:
             nest.build()
-            nested = True
-    return nested
+            changed = True
+    return changed
 
 
 class _Nest:

@@ -3,93 +3,121 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import islice
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import journal
 from tfrewrite.ir.analysis.constants import Folding, Variables
+from tfrewrite.ir.analysis.variables import FrozenVariables
 from tfrewrite.ir.facts import Fact, refine, refine_shape
-from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.graph import Node, Value, added_in
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import EDITED, Declined, Rule
+from tfrewrite.passes.repairs.tracing import Tracer
+from tfrewrite.passes.rule import EDITED, Declined, Rule, RuleSet, Stage
 from tfrewrite.support.diagnostics import Repair
 
+MAX_DEPTH = 24
+"""How often a rule may fire on what a rule made, for one of the user's nodes."""
+MAX_FIRINGS = 20_000
+"""How many rules may fire for one of the user's nodes."""
 
-def apply_rules(module: Module, rules: Iterable[Rule], frozen: Variables | None = None) -> bool:
+
+class _OverBudget(Exception):
+    pass
+
+
+def repair_before_lists(module: Module, context: Context) -> bool:
+    return apply_rules(module, context, context.rules.at(Stage.BEFORE_LISTS))
+
+
+def repair(module: Module, context: Context) -> bool:
+    frozen = FrozenVariables(module, context.checkpoint) if context.checkpoint else None
+    return apply_rules(module, context, context.rules.at(Stage.AFTER_LISTS), frozen)
+
+
+def repair_last(module: Module, context: Context) -> bool:
+    return apply_rules(module, context, context.rules.at(Stage.LAST))
+
+
+def apply_rules(module: Module, context: Context, rules: RuleSet, frozen: Variables | None = None) -> bool:
     """Returns whether anything changed."""
-    repairer, changed = _Repairer(module, rules, Folding(frozen)), False
-    in_frames = calls.nodes_in_frames(module.graph)
-    for node in list(module.walk()):
-        if node.is_alive and node not in in_frames and (rule := repairer.repair(node)):
-            record(module, node, rule.action)
+    repairer, changed = _Repairer(module, context, rules, Folding(context.options.time_limit, frozen)), False
+    for node in module.editable():
+        if node.is_alive and (rule := repairer.repair_within_budget(node)):
+            record(module, node, rule.action, rule.name)
             changed = True
     return changed
 
 
-def record(module: Module, node: Node, action: str) -> None:
-    module.notes.repairs.append(Repair(node.op, node.origin, action))
+def record(module: Module, node: Node, action: str, rule: str | None = None) -> None:
+    module.notes.repairs.append(Repair(node.op, node.origin, action, rule))
     module.notes.count([node])
 
 
 class _Repairer:
-    def __init__(self, module: Module, rules: Iterable[Rule], folding: Folding) -> None:
-        self._module = module
-        self._folding = folding
+    def __init__(self, module: Module, context: Context, rules: RuleSet, folding: Folding) -> None:
+        self._module, self._context, self._folding = module, context, folding
+        self._tracer = Tracer(context)
+        self._firings = 0
         self._rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
             for op in rule.ops:
                 self._rules[op].append(rule)
 
-    def repair(self, node: Node) -> Rule | None:
+    def repair_within_budget(self, node: Node) -> Rule | None:
+        if node.op not in self._rules:
+            return None
+        self._firings = 0
+        with journal.transaction() as edits:
+            try:
+                return self._repair(node, 0)
+            except _OverBudget as rule:
+                edits.roll_back()
+                self._decline(node, f"its rules keep rewriting their own results, last {rule}")
+                return None
+
+    def _repair(self, node: Node, depth: int) -> Rule | None:
         """The rule that fired. The nodes that it adds are repaired in turn, so a rule may use any op."""
         rules = [rule for rule in self._rules.get(node.op, ()) if rule.takes(node)]
         if not rules or self._folding.converter_folds(node):
             return None
         for rule in rules:
             if (added := self._try(rule, node)) is not None:
+                self._firings += 1
+                if depth > MAX_DEPTH or self._firings > MAX_FIRINGS:
+                    raise _OverBudget(rule.name)
                 for new in added:
-                    for each in [new, *(inner for body in new.bodies for inner in body.walk())]:
-                        if each.is_alive:
-                            self.repair(each)
+                    if new.is_alive:
+                        self._repair(new, depth + 1)
                 return rule
         return None
 
     def _try(self, rule: Rule, node: Node) -> list[Node] | None:
         """The new nodes, or None if the graph is as it was."""
-        b = RepairBuilder.at(self._module, node, self._folding)
-        # Nodes are kept in the order of their making, so the new ones are those behind this mark.
-        mark = node.body.add("NoOp", "<repair>", node.origin)
-        try:
-            results = rule.apply(b, node, *node.inputs)
-        except Declined as reason:
-            self._module.notes.warn(f"{node.op} {node.origin} is not repaired: {reason}.")
-            results = None
-        if isinstance(results, Value):
-            results = [results]
-        if isinstance(results, list):  # an older value must not take on what is known of this node's outputs
-            added = set(_behind(mark))
-            results = [each if each is None or each.node in added else b.op("Identity", each) for each in results]
-        new_nodes = _behind(mark)
-        node.body.remove(mark)
-        if results is None:
-            for new in new_nodes:
-                node.body.remove(new)
-            return None
-        if results is not EDITED:
-            _replace(node, results)
-        return new_nodes
+        b = RepairBuilder.at(self._module, node, self._folding, self._tracer, self._context)
+        with journal.transaction() as edits:
+            journal.remember(node, "op", "proto")
+            try:
+                results = b.traced_rule(rule, node) if rule.is_traced else rule.apply(b, node, *node.inputs)
+            except Declined as reason:
+                self._decline(node, str(reason))
+                results = None
+            if results is None:
+                edits.roll_back()
+                return None
+            if results is not EDITED:
+                _replace(b, node, [results] if isinstance(results, Value) else results, set(added_in(edits)))
+            return added_in(edits)
+
+    def _decline(self, node: Node, reason: str) -> None:
+        self._module.notes.warn(f"{node.op} {node.origin} is not repaired: {reason}.")
 
 
-def _behind(mark: Node) -> list[Node]:
-    nodes = mark.body.nodes.values()
-    count = next(count for count, node in enumerate(reversed(nodes)) if node is mark)
-    return list(islice(reversed(nodes), count))[::-1]
-
-
-def _replace(node: Node, results: list[Value | None]) -> None:
+def _replace(b: RepairBuilder, node: Node, results: list[Value | None], added: set[Node]) -> None:
+    # An older value must not take on what is known of this node's outputs.
+    results = [each if each is None or each.node in added else b.op("Identity", each) for each in results]
     for old, new in zip(node.outputs, results, strict=True):
         if new is not None:
             new.declared = refine_shape(new.declared, old.shape)
-            new.fact = Fact(refine(old.fact.dims, new.fact.dims), new.fact.items)
+            new.fact = Fact(refine(old.fact.dims, new.fact.dims), new.fact.items, new.fact.content)
     node.replace_with(results)

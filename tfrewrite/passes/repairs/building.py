@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -11,32 +14,70 @@ import tensorflow as tf
 
 from tfrewrite.ir.analysis.constants import Folding
 from tfrewrite.ir.builder import Builder, Operand
+from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
-from tfrewrite.passes.repairs.rule import Declined
+from tfrewrite.passes.context import Context
+from tfrewrite.passes.repairs import tracing
+from tfrewrite.passes.rule import Declined, Rule
 from tfrewrite.support import tf_private
 
 # The converter turns an infinite constant into this one, so rules never use infinity.
 LARGEST = float(np.finfo(np.float32).max)
-TINY = float(np.finfo(np.float32).tiny)
 
 MAX_TABLE_SIZE = 2**18
 """The most elements in one constant that a rule makes."""
+_MAX_TRACED_CONSTANT = 256
 
 
 class RepairBuilder(Builder):
     folding: Folding
+    context: Context
+    _tracer: tracing.Tracer
 
     @classmethod
-    def at(cls, module: Module, node: Node, folding: Folding) -> RepairBuilder:
+    def at(
+        cls, module: Module, node: Node, folding: Folding, tracer: tracing.Tracer, context: Context
+    ) -> RepairBuilder:
         builder = cls(module, node.body, node.name, node.origin, node.controls)
-        builder.folding = folding
+        builder.folding, builder._tracer, builder.context = folding, tracer, context
         return builder
 
     def inside(self, body: Body) -> RepairBuilder:
         builder = RepairBuilder(self.module, body, self._prefix, self._origin)
-        builder.folding = self.folding
+        builder.folding, builder._tracer, builder.context = self.folding, self._tracer, self.context
         return builder
+
+    def trace(self, function: Callable[..., Any], *operands: Value | list[Value], **keywords: Any) -> Any:
+        """The list of what a plain TensorFlow function makes of the operands, or None if it returns None.
+
+        It sees their static shapes, and small constants through `tf.get_static_value`. It may hold loops and lists.
+        """
+        arguments = tf.nest.map_structure(self._argument, list(operands))
+        traced = self._tracer.trace(function, arguments, keywords)
+        pairs = zip(tf.nest.flatten(list(operands)), tf.nest.flatten(arguments))
+        return traced and tracing.splice(self, traced, [v for v, each in pairs if isinstance(each, tf.TensorSpec)])
+
+    def _argument(self, value: Value) -> tracing.Argument:
+        is_small = is_static(value.shape) and math.prod(value.shape) <= _MAX_TRACED_CONSTANT  # type: ignore[arg-type]
+        array = self.known(value) if is_small else None
+        if array is None or value.dtype.is_quantized:
+            return tf.TensorSpec(value.shape, value.dtype)
+        return np.asarray(array, value.dtype.as_numpy_dtype)
+
+    def traced_rule(self, rule: Rule, node: Node) -> Any:
+        """A list of inputs is one argument. The function gets the attributes that it names as keywords."""
+        op_def, inputs = tf_private.op_def(node.op), iter(node.inputs)
+        operands: list[Any] = [] if op_def else list(inputs)
+        for arg in op_def.input_arg if op_def else ():
+            count = len(node.attr(arg.type_list_attr)) if arg.type_list_attr else node.attr(arg.number_attr)
+            operands.append(next(inputs) if count is None else list(itertools.islice(inputs, count)))
+        parameters = inspect.signature(rule.apply).parameters.values()
+        names = [attr.name for attr in op_def.attr] if op_def else sorted(node.proto.attr)
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            names = [each.name for each in list(parameters) if each.name in names and each.kind is each.KEYWORD_ONLY]
+        attrs = {name: node.attr(name) for name in names if not name.startswith("_")}
+        return self.trace(rule.apply, *operands, **attrs)
 
     def wait_for(self, nodes: Iterable[Node]) -> None:
         """The nodes made from now on run after these."""

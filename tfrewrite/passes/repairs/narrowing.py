@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import calls, traits
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.applying import record
 from tfrewrite.support import tf_private
 
 _NARROWER = {tf.float64: tf.float32, tf.complex128: tf.complex64}
 # Their types say how bytes are laid out, or what the caller feeds.
 _FIXED_OPS = ("Placeholder", "Bitcast", "Decode", "Parse", "Serialize", "Deserialize", "Fingerprint", "XlaCallModule")
-_RANDOM_OPS = ("RandomUniform", "RandomStandardNormal", "TruncatedNormal", "Multinomial")
 _HANDLE_OPS = ("Identity", "IdentityN", "AddN", "ZerosLike", "Shape", "StopGradient", "Switch", "Merge")
 _VARIABLE_ARITHMETIC = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub", "ResourceGather": "GatherV2"}
 # These convert with either type, so they take their input as it comes. Each has its attribute for that type.
@@ -28,8 +28,7 @@ _INDIFFERENT_OPS = {"Cast": "SrcT", "Shape": "T", "Size": "T", "Rank": "T"}
 _PASSING_OPS = ("Identity", "IdentityN", "Const", *_INDIFFERENT_OPS)
 
 
-def narrow_float64(module: Module) -> bool:
-    """Returns whether anything changed."""
+def narrow_float64(module: Module, context: Context) -> bool:
     nodes = list(module.walk())
     if not any(calls.carries(node, *_NARROWER) for node in nodes):
         return False
@@ -38,12 +37,12 @@ def narrow_float64(module: Module) -> bool:
     if blocker := _fixed_list_user(nodes, fixed):
         module.notes.warn(f"float64 stays: {blocker.op} {blocker.origin} may share a list of it with other ops.")
         return False
-    for node in nodes:
-        if node.op in _VARIABLE_ARITHMETIC and node not in in_frames and calls.carries(node, *_NARROWER):
-            fixed.update(_split_variable_op(module, node))
+    split = [n for n in nodes if n.op in _VARIABLE_ARITHMETIC and n not in in_frames and calls.carries(n, *_NARROWER)]
+    for node in split:
+        fixed.update(_split_variable_op(module, node))
     narrowed = _choose(list(module.walk()), fixed)
     _Narrowing(module, narrowed).run()
-    return bool(narrowed)
+    return bool(narrowed or split)
 
 
 def _split_variable_op(module: Module, node: Node) -> list[Node]:
@@ -63,10 +62,10 @@ def _is_fixed(node: Node) -> bool:
     if node.bodies:  # a signature's function is loaded by name
         return node.body.owner is None and node.bodies[0].is_public
     op_def = tf_private.op_def(node.op)
-    if op_def is None or node.op.startswith(_FIXED_OPS) or (calls.is_stateful(node) and node.op not in _RANDOM_OPS):
+    if op_def is None or node.op.startswith(_FIXED_OPS) or (calls.is_stateful(node) and not traits.is_random(node.op)):
         return True
     if calls.carries(node, tf.variant):
-        return not (calls.is_list_op(node.op) or node.op.startswith("Optional") or node.op in _HANDLE_OPS)
+        return not (traits.is_list_op(node.op) or node.op.startswith("Optional") or node.op in _HANDLE_OPS)
     if any(tf.as_dtype(arg.type) in _NARROWER for arg in (*op_def.input_arg, *op_def.output_arg) if arg.type):
         return True
     return any("func" in attr.type or not _allows_narrowing(node, attr) for attr in op_def.attr)

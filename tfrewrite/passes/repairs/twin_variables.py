@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfrewrite.ir import calls
-from tfrewrite.ir.analysis.variables import checkpoint_keys
+from tfrewrite.ir import traits
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.module import Module, split_tensor_name
+from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.applying import record
 
 
-def read_restored_twins(module: Module) -> bool:
-    """Gives every call the restored twin. Returns whether anything changed."""
-    twins = list(_twins(module))
-    restored, changed = checkpoint_keys(module) if twins else {}, False
-    for original, twin in twins:
-        users = [user for user in original.outputs[0].users if user.op in calls.CALLS]
-        if users and twin.name in restored and original.name not in restored:
+def read_restored_twins(module: Module, context: Context) -> bool:
+    """Gives every call the restored twin."""
+    checkpoint, changed = context.checkpoint, False
+    for original, twin in _twins(module):
+        users = [user for user in original.outputs[0].users if user.op in traits.CALLS]
+        if users and checkpoint and checkpoint.restores(twin.name) and not checkpoint.restores(original.name):
             for user in users:
                 user.set_inputs([twin.outputs[0] if value.node is original else value for value in user.inputs])
             record(module, original, f"read from its twin '{twin.name}', which the checkpoint restores")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from tfrewrite.ir.module import Module
-from tfrewrite.support.config.options import Options
+from tfrewrite.passes.context import Context
 
 
-def refine_modules(module: Module, options: Options) -> None:
-    if any(node.op == "XlaCallModule" for node in module.walk()):
-        from tfrewrite.passes.stablehlo.refining import refine  # other models need not load TensorFlow's MLIR bindings
+def refine_modules(module: Module, context: Context) -> bool:
+    if not any(node.op == "XlaCallModule" for node in module.walk()):
+        return False
+    from tfrewrite.passes.stablehlo.refining import refine  # other models need not load TensorFlow's MLIR bindings
 
-        refine(module)
+    refine(module)
+    return True

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfrewrite.ir.analysis.inference import infer_shapes
 from tfrewrite.ir.analysis.shape_functions import ShapeConflict, ShapeFunctions
 from tfrewrite.ir.facts import Dims, compatible, is_static, refine_shape
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.module import Module
-from tfrewrite.passes.cleanup.dead_code import remove_dead_code
-from tfrewrite.passes.control_flow.branches import fold_known_branches
+from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.control_flow.validating import drop_impossible_branches, refuse_contradictions
 from tfrewrite.passes.stablehlo.modules import CalledModule, failure, read_module
 from tfrewrite.passes.stablehlo.specialising import Specialised, specialise
-from tfrewrite.support.config.grammar import format_shape
-from tfrewrite.support.diagnostics import ModelError
+from tfrewrite.support.shapes import format_shape
 
 OP = "XlaCallModule"
 _ATTRS = ("module", "version", "platforms", "disabled_checks", "has_token_input_output", "function_list")
@@ -67,20 +65,14 @@ def refine(module: Module) -> None:
             shapes.called(node)
     plain, module.shape_cache = module.shape_cache, shapes
     try:
-        conflicts = infer_shapes(module)
-        while conflicts and fold_known_branches(module):
-            remove_dead_code(module.graph)
-            conflicts = infer_shapes(module)
+        update_facts(module)
+        drop_impossible_branches(module)
     finally:
         module.shape_cache = plain
     for node in module.walk():
         if node.op == OP:
             _apply(module, node, shapes)
-        if node in conflicts and module.refined_inputs:
-            raise ModelError(
-                f"The input shapes ({', '.join(module.refined_inputs)}) contradict the graph: "
-                f"at {node.op} {node.origin}, {conflicts[node]}"
-            )
+    refuse_contradictions(module)
 
 
 def _apply(module: Module, node: Node, shapes: ModuleShapes) -> None:

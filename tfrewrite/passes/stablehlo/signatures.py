@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 _MAIN = re.compile(r'^\s*func\.func (?:\w+ )?@(?:main|"main")(\(.*)$', re.MULTILINE)
 _PIECES = re.compile(r'"(?:[^"\\]|\\.)*"|->|[(<{\[\]}>),]')

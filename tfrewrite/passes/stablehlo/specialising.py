@@ -13,8 +13,8 @@ from tfrewrite.ir.facts import compatible, is_static
 from tfrewrite.ir.graph import Node
 from tfrewrite.passes.stablehlo.modules import CalledModule
 from tfrewrite.passes.stablehlo.signatures import signature_of
-from tfrewrite.support.config.grammar import Shape, format_shape
 from tfrewrite.support.diagnostics import first_line
+from tfrewrite.support.shapes import Shape, format_shape
 from tfrewrite.support.tf_private import xla_call
 
 # XLA names the module after a counter of traced functions, and its attributes are of use to XLA alone.

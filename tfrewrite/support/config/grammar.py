@@ -6,9 +6,7 @@ import re
 from collections import Counter
 
 from tfrewrite.support.diagnostics import UsageError, suggest
-
-Shape = tuple[int | None, ...] | None
-"""None is an unknown rank, and an entry of None an unknown dimension."""
+from tfrewrite.support.shapes import Shape
 
 _MAX_DIMENSION = 2**63 - 1
 _TYPES = (
@@ -80,7 +78,3 @@ def _parse_dimension(size: str, entry: str) -> int | None:
             "Use a whole number or ?, with ',' between dimensions and ':' between arrays."
         )
     return int(size)
-
-
-def format_shape(shape: Shape) -> str:
-    return "*" if shape is None else "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"

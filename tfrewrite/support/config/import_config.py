@@ -7,8 +7,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from tfrewrite.support.config import grammar
-from tfrewrite.support.config.grammar import Shape
-from tfrewrite.support.diagnostics import UsageError, suggest
+from tfrewrite.support.config.declaring import Parser, flag, parse_all, switch, text
+from tfrewrite.support.diagnostics import UsageError
+from tfrewrite.support.shapes import Shape, format_shape
 
 
 @dataclass(frozen=True)
@@ -20,27 +21,51 @@ class InputArray:
     shape: Shape = None
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype or 'type from the graph'} {grammar.format_shape(self.shape)}"
+        return f"{self.name}: {self.dtype or 'type from the graph'} {format_shape(self.shape)}"
+
+
+def _flag(help: str, parse: Parser, default: Any = ()) -> Any:
+    return flag("Import", help, parse, default)
+
+
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    return grammar.parse_names(name, text(name, value))
 
 
 @dataclass(frozen=True, kw_only=True)
 class GraphImportConfig:
     """The import flags, parsed. Build one with `from_flags`."""
 
-    input_arrays: tuple[str, ...] = ()
-    input_data_types: tuple[str | None, ...] = ()
-    input_shapes: tuple[Shape, ...] = ()
-    output_arrays: tuple[str, ...] = ()
-    control_output_arrays: tuple[str, ...] = ()
-    prune_unused_nodes: bool = True
-    upgrade_legacy: bool = True
-    restrict_functionalization_to_tpu_nodes: bool = False
-    convert_legacy_fed_inputs: bool = False
-    graph_as_function: bool = False
-    graph_func_name: str = "serving_default"
-    enable_shape_inference: bool = True
-    saved_model_tag_set: tuple[str, ...] = ()
-    saved_model_signature_key: str | None = None
+    input_arrays: tuple[str, ...] = _flag(
+        "Nodes, tensors or signature inputs, with commas. The graph is cut at any that is no input.", _names
+    )
+    input_data_types: tuple[str | None, ...] = _flag(
+        "One type for each input, such as DT_FLOAT or float32. Empty keeps the graph's.",
+        lambda name, value: grammar.parse_types(text(name, value)),
+    )
+    input_shapes: tuple[Shape, ...] = _flag(
+        "One shape for each input, as in '?,28,28:*:'. ? is any size, * any rank, empty a scalar.",
+        lambda name, value: grammar.parse_shapes(text(name, value)),
+    )
+    output_arrays: tuple[str, ...] = _flag(
+        "What must be computed. By default the signature's outputs, or the nodes that nothing reads.", _names
+    )
+    control_output_arrays: tuple[str, ...] = _flag("Nodes that must run.", _names)
+    prune_unused_nodes: bool = switch("Import", "Drop what the outputs do not need.", True)
+    upgrade_legacy: bool = switch("Import", "Raise Enter, Switch and Merge to While and If.", True)
+    restrict_functionalization_to_tpu_nodes: bool = switch(
+        "Import", "Raise only control flow that is marked _tpu_replicate."
+    )
+    convert_legacy_fed_inputs: bool = switch("Import", "LegacyFedInput nodes become Placeholders.")
+    graph_as_function: bool = switch("Import", "_Arg and _Retval nodes are the inputs and outputs.")
+    graph_func_name: str = _flag("The signature key that a GraphDef gets.", text, "serving_default")
+    enable_shape_inference: bool = switch(
+        "Import", "Infer shapes and record them. Off, only the declared ones are used.", True
+    )
+    saved_model_tag_set: tuple[str, ...] = _flag(
+        "The MetaGraph's tags, with commas. By default the only MetaGraph, or serve.", _names
+    )
+    saved_model_signature_key: str | None = _flag("Work on this signature only. By default on all.", text, None)
 
     def __post_init__(self) -> None:
         if not self.graph_func_name:
@@ -51,24 +76,17 @@ class GraphImportConfig:
     @classmethod
     def from_flags(cls, **flags: Any) -> GraphImportConfig:
         """Takes each import flag by its name, with the text that the command line takes."""
-        known = [field.name for field in fields(cls)]
-        parsed = {}
-        for flag, value in flags.items():
-            if flag not in known:
-                raise UsageError(f"Unknown import flag '{flag}'.{suggest(flag, known)}")
-            if value is not None:
-                parsed[flag] = _parse(flag, value)
-        return cls(**parsed)
+        return cls(**parse_all(cls, flags, "import flag"))
 
     def _inputs_named(self, names: Sequence[str]) -> list[InputArray]:
         """Pairs the types and shapes with --input_arrays, or with the model's inputs where that is empty."""
         types = self.input_data_types
         if len(types) == len(names) + 1 and types[-1] is None:  # a trailing comma
             types = types[:-1]
-        for flag, entries in (("input_data_types", types), ("input_shapes", self.input_shapes)):
+        for name, entries in (("input_data_types", types), ("input_shapes", self.input_shapes)):
             if entries and len(entries) != len(names):
                 raise UsageError(
-                    f"--{flag} has {len(entries)} {'entry' if len(entries) == 1 else 'entries'} for {len(names)} "
+                    f"--{name} has {len(entries)} {'entry' if len(entries) == 1 else 'entries'} for {len(names)} "
                     f"input array{'s' * (len(names) != 1)} ({', '.join(names)}). Give one for each, or none."
                 )
         unset = (None,) * len(names)
@@ -82,7 +100,7 @@ class GraphImportConfig:
                 lines += ["  input_arrays:", *(f"    {array}" for array in self._inputs_named(value))]
                 continue
             if field.name == "input_shapes":
-                value = ":".join(map(grammar.format_shape, value))
+                value = ":".join(map(format_shape, value))
             elif isinstance(value, tuple):
                 value = ",".join(entry or "" for entry in value)
             lines.append(f"  {field.name}: {'(default)' if value in ('', None) else value}")
@@ -91,17 +109,3 @@ class GraphImportConfig:
 
 def input_arrays(config: GraphImportConfig, defaults: Sequence[str]) -> list[InputArray]:
     return config._inputs_named(config.input_arrays or defaults)
-
-
-def _parse(flag: str, value: Any) -> Any:
-    if isinstance(getattr(GraphImportConfig, flag), bool):
-        return bool(value)
-    if not isinstance(value, str):
-        raise UsageError(f"{flag} takes the text of the flag, not {value!r}.")
-    if flag == "input_data_types":
-        return grammar.parse_types(value)
-    if flag == "input_shapes":
-        return grammar.parse_shapes(value)
-    if flag.endswith(("_arrays", "_tag_set")):
-        return grammar.parse_names(flag, value)
-    return value

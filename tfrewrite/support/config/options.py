@@ -1,94 +1,17 @@
-"""The rewrite, check and verify flags, as the Python API takes them."""
+"""The rewrite, check and verify flags."""
 
 from __future__ import annotations
 
-import math
-import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tfrewrite.support.config import grammar, text_files
-from tfrewrite.support.diagnostics import UsageError, suggest
+from tfrewrite.support.config.declaring import flag, listed, number, one_of, parse_all, path, switch, text
+from tfrewrite.support.diagnostics import UsageError
 
-TARGETS = ("tflite", "flex", "xla", "stablehlo", "lists")
-QUANTIZATIONS = ("dynamic_range", "float16")
 _MAX_SECONDS = 10**7
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    target: str = "tflite"
-    enable_dynamic_update_slice: bool = True
-    default_to_single_batch: bool = False
-    allow_tensorlist_pass_through: bool = False
-    keep_lstm_fusion: bool = False
-    optimize_loops: bool = True
-    narrow_float64: bool = False
-    repair_ops: bool | None = None
-    """None is on for the tflite target."""
-    quantize: str | None = None
-    supported_ops_file: str | None = None
-    allow_ops: tuple[str, ...] = ()
-    verify: bool | None = None
-    """None is on for a .tflite file, and where there are `verify_inputs`."""
-    verify_inputs: tuple[Any, ...] = ()
-    """Paths of .npz files, or mappings from input names to arrays."""
-    rtol: float | None = None
-    atol: float | None = None
-    allow_unsafe_ops: bool = False
-    time_limit: float = 600
-
-    @property
-    def repairs(self) -> bool:
-        return self.target_name == "tflite" if self.repair_ops is None else self.repair_ops
-
-    @property
-    def target_name(self) -> str:
-        """As the report shows it."""
-        return self.supported_ops_file or self.target
-
-    @property
-    def converts(self) -> bool:
-        """Whether the target is one of the TFLite converter's."""
-        return not self.supported_ops_file and self.target in ("tflite", "flex")
-
-    def verifies(self, makes_flatbuffer: bool) -> bool:
-        return makes_flatbuffer or bool(self.verify_inputs) if self.verify is None else self.verify
-
-    def require_converter(self) -> None:
-        if not self.converts:
-            raise UsageError(f"A .tflite file is for --target=tflite or flex, not for {self.target_name}.")
-
-    def __post_init__(self) -> None:
-        if self.target not in TARGETS:
-            raise UsageError(f"Unknown target '{self.target}'. The targets are {', '.join(TARGETS)}.")
-        if self.quantize not in (None, *QUANTIZATIONS):
-            raise UsageError(f"--quantize takes {' or '.join(QUANTIZATIONS)}, not '{self.quantize}'.")
-        if self.verify is False and self.verify_inputs:
-            raise UsageError("--verify_inputs has no use with --noverify. Drop one of them.")
-        if not 0 < self.time_limit <= _MAX_SECONDS:
-            raise UsageError(f"--time_limit takes a number of seconds above 0 and up to {_MAX_SECONDS:,}.")
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
-        known = [field.name for field in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                raise UsageError(f"Unknown option '{name}'.{suggest(name, known)}")
-        given = {name: _parse(name, value) for name, value in keywords.items() if value is not None}
-        # Chunked loops have sizes that are known only at run time, which these compilers do not take.
-        given.setdefault("optimize_loops", given.get("target") not in ("xla", "stablehlo"))
-        return cls(**given)
-
-
-def read_supported_ops(path: str) -> frozenset[str]:
-    entries = (line.partition("#")[0] for line in text_files.read_lines("supported_ops_file", path))
-    names = frozenset(_op_name(name) for entry in entries for name in re.findall(r"[^\s,;\"']+", entry))
-    if not names:
-        raise UsageError(f"--supported_ops_file: '{path}' names no op.")
-    return names
 
 
 def _op_name(name: str) -> str:
@@ -96,32 +19,86 @@ def _op_name(name: str) -> str:
     return re.sub(r"^(tf\.|Flex(?=[A-Z]))", "", name)
 
 
-def _parse(name: str, value: Any) -> Any:
-    if name in ("rtol", "atol", "time_limit"):
-        return _number(name, value)
-    if name == "supported_ops_file":
-        if not isinstance(value, str | os.PathLike):
-            raise UsageError(f"--supported_ops_file takes a path, not {value!r}.")
-        return os.fspath(value)
-    if name == "allow_ops":
-        entries = [entry for text in _listed(name, value) for entry in grammar.split_names(str(text))]
-        return tuple(sorted(set(map(_op_name, entries))))
-    return _listed(name, value) if name == "verify_inputs" else value
+def _op_names(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(sorted({_op_name(op) for entry in listed(name, value) for op in grammar.split_names(str(entry))}))
 
 
-def _listed(name: str, value: Any) -> tuple[Any, ...]:
-    if isinstance(value, str | os.PathLike | Mapping):
-        return (value,)
-    if not isinstance(value, Iterable):
-        raise UsageError(f"--{name} takes one entry or a list, not {value!r}.")
-    return tuple(value)
+def _seconds(name: str, value: Any) -> float:
+    if not 0 < (seconds := number(name, value)) <= _MAX_SECONDS:
+        raise UsageError(f"--{name} takes a number of seconds above 0 and up to {_MAX_SECONDS:,}.")
+    return seconds
 
 
-def _number(name: str, value: Any) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise UsageError(f"--{name} takes a number that is not negative, not {value!r}.")
-    return number
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Build one with `from_keywords`."""
+
+    enable_dynamic_update_slice: bool = switch(
+        "Rewrite", "Write rows with XlaDynamicUpdateSlice. Off, with Slice and ConcatV2.", True
+    )
+    default_to_single_batch: bool = switch("Rewrite", "Pin each input's unknown first dimension to 1.")
+    allow_tensorlist_pass_through: bool = switch(
+        "Rewrite", "Keep a list that cannot be lowered, and write the model all the same."
+    )
+    keep_lstm_fusion: bool = switch(
+        "Rewrite", "Let the converter fuse Keras 2 LSTMs. The fused op keeps state and clips cells."
+    )
+    optimize_loops: bool | None = switch(
+        "Rewrite", "Restructure loops to run in linear time. On where the target takes dynamic shapes.", None
+    )
+    narrow_float64: bool = switch(
+        "Rewrite", "Compute in float32 between float64 inputs and outputs. This loses precision."
+    )
+    repair_ops: bool | None = switch(
+        "Rewrite", "Replace other ops that block conversion or convert wrongly. On when the target is tflite.", None
+    )
+    quantize: str | None = flag(
+        "Rewrite", "Shrink the weights of a .tflite file: dynamic_range or float16.", one_of("dynamic_range", "float16")
+    )
+    dump_ir: str | None = flag("Rewrite", "A folder in which to write the graph as text after each pass.", path)
+
+    target: str = flag("Check", "What the model must suit: {targets}.", text, "tflite")
+    supported_ops_file: str | None = flag(
+        "Check", "Check against this file's op names, one a line, in place of a target.", path
+    )
+    allow_ops: tuple[str, ...] = flag(
+        "Check", "Ops that are reported and do not fail the check, with commas.", _op_names, (), is_repeatable=True
+    )
+    time_limit: float = flag(
+        "Check", "The seconds that each run of the converter, or of a model, may take.", _seconds, 600
+    )
+
+    verify: bool | None = switch(
+        "Verify", "Run the original and the result, and compare. On for a .tflite file, and with --verify_inputs.", None
+    )
+    verify_inputs: tuple[Any, ...] = flag(
+        "Verify", "An .npz file of real inputs, keyed by input name. Repeat the flag for more.", listed, (), True
+    )
+    rtol: float | None = flag("Verify", "The relative tolerance. By default 1e-3, and wider with --quantize.", number)
+    atol: float | None = flag(
+        "Verify", "The absolute tolerance. By default 1e-4, and wider for large outputs and with --quantize.", number
+    )
+    allow_unsafe_ops: bool = switch(
+        "Verify", "Load and run a model even if its ops write files, call Python or reach the network."
+    )
+
+    def __post_init__(self) -> None:
+        if self.verify is False and self.verify_inputs:
+            raise UsageError("--verify_inputs has no use with --noverify. Drop one of them.")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
+        return cls(**parse_all(cls, keywords, "option"))
+
+    @property
+    def target_name(self) -> str:
+        """As the report shows it."""
+        return self.supported_ops_file or self.target
+
+
+def read_supported_ops(file: str) -> frozenset[str]:
+    entries = (line.partition("#")[0] for line in text_files.read_lines("supported_ops_file", file))
+    names = frozenset(_op_name(name) for entry in entries for name in re.findall(r"[^\s,;\"']+", entry))
+    if not names:
+        raise UsageError(f"--supported_ops_file: '{file}' names no op.")
+    return names

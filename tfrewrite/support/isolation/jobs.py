@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import math
 import os
 import pickle
 import re
@@ -12,19 +13,23 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
 from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import first_line
-from tfrewrite.support.isolation import server
+from tfrewrite.support.isolation import child, server
 
 _CAN_FORK = hasattr(os, "fork")
-ENVIRONMENT = {"TF_ENABLE_ONEDNN_OPTS": "0"}
-"""oneDNN's answers depend on the CPU, and for some inputs change from run to run. TensorFlow reads this on import."""
-_PRELUDE = "import socket, sys, pathlib; sys.path[:] = sys.argv[2:]; from tfrewrite.support.isolation import server; "
+_SECONDS_BETWEEN_LOOKS = 0.1
+_ENVIRONMENT = {
+    "TF_ENABLE_ONEDNN_OPTS": "0",  # its answers depend on the CPU, and for some inputs change from run to run
+    "CUDA_VISIBLE_DEVICES": "-1",
+}
 
 
 class ChildFailed(Exception):
@@ -37,124 +42,145 @@ class ChildFailed(Exception):
         """What it had yielded by then."""
 
 
-@dataclass(eq=False)
-class _Server:
-    connection: socket.socket
-    wait: Callable[[], object]
-
-    def stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self.connection.shutdown(socket.SHUT_RDWR)
-        with contextlib.suppress(ChildProcessError):
-            self.wait()
-        self.connection.close()
+def call(function: Callable[..., Any], *args: Any, seconds: float | None, preload: str | None = None) -> Any:
+    return collect(function, *args, seconds=seconds, preload=preload)[0]
 
 
-_servers: list[_Server] = []
-_idle: list[_Server] = []
+def collect(function: Callable[..., Any], *args: Any, seconds: float | None, preload: str | None = None) -> list[Any]:
+    """All that a module-level generator function yields.
 
-
-def call(function: Callable[..., Any], *args: Any, seconds: float | None) -> Any:
-    return collect(function, *args, seconds=seconds)[0]
-
-
-def collect(function: Callable[..., Any], *args: Any, seconds: float | None) -> list[Any]:
-    """All that a module-level generator function yields."""
-    with tempfile.TemporaryDirectory(prefix="tfrewrite-") as scratch:
+    The function's module, or `preload`, is imported once for this job and all later ones.
+    """
+    with tempfile.TemporaryDirectory(prefix="tfrewrite-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
-        with (folder / server.CALL).open("wb") as stream:
+        with (folder / child.CALL).open("wb") as stream:
             pickle.dump((os.getcwd(), function, args), stream)
-        request = server.Request(folder, function.__module__, seconds)
-        code = _ask_server(request) if _CAN_FORK else _run_alone(request)
-        values = _read_values(folder / server.RESULTS)
-        log = (folder / server.LOG).read_text("utf-8", "replace") if (folder / server.LOG).exists() else ""
-    progress.log(log)
-    if values and isinstance(raised := values[-1], server.Raised):
+        for name in (child.LOG, child.STEPS, child.RESULTS):
+            (folder / name).touch()
+        code = (
+            _run_forked(folder, preload or function.__module__, seconds) if _CAN_FORK else _run_alone(folder, seconds)
+        )
+        values = _read_values(folder / child.RESULTS)
+        crash = _describe_crash(code, folder / child.LOG) if code else None
+    if values and isinstance(raised := values[-1], child.Raised):
         raise raised.error or RuntimeError(f"{raised.text.strip().splitlines()[-1]}\n{raised.text}")
     if code is None:
         raise ChildFailed(f"did not finish in {seconds:g} seconds (see --time_limit)", values, is_crash=False)
-    if code:
-        raise ChildFailed(f"crashed ({_describe_crash(code, log)})", values)
+    if crash:
+        raise ChildFailed(f"crashed ({crash})", values)
     return values
 
 
-def fork_servers(count: int = 1, leftovers: str | None = None, is_in_job: bool = False) -> None:
-    """Saves a second import of TensorFlow. Only for a process that has imported it and run nothing with it yet."""
-    for index in range(count if _CAN_FORK else 0):
-        ours, theirs = socket.socketpair()
-        pid = os.fork()
-        if not pid:
-            ours.close()
-            server.serve(theirs, is_in_job, None if index else leftovers)
-        theirs.close()
-        _servers.append(_Server(ours, lambda pid=pid: os.waitpid(pid, 0)))  # type: ignore[misc]
-        _idle.append(_servers[-1])
+class _ServerProcess:
+    """It starts from nothing, since the host program may have threads and TensorFlow state that no fork survives."""
+
+    def __init__(self) -> None:
+        self.requests, incoming = socket.socketpair(type=socket.SOCK_DGRAM)
+        lifeline, self._alive = os.pipe()
+        self._owner = os.getpid()
+        passed = (incoming.fileno(), self.requests.fileno(), lifeline)
+        for descriptor in passed:
+            os.set_inheritable(descriptor, True)
+        # Inheritable descriptors stay open, since a model may be named as /dev/stdin or by a shell's <(...).
+        self._process = _python(f"server.serve{passed}", close_fds=False, start_new_session=True)
+        self.requests.set_inheritable(False)
+        incoming.close()
+        os.close(lifeline)
+
+    @property
+    def has_died(self) -> bool:
+        return self._owner == os.getpid() and self._process.poll() is not None
+
+    def stop(self) -> None:
+        if self._owner == os.getpid():  # and not a fork of the host program, which shares the server
+            self._process.terminate()
+            self._process.wait()
+        self.requests.close()
+        os.close(self._alive)
+
+
+_server: _ServerProcess | None = None
+_server_lock = threading.RLock()
 
 
 @atexit.register
-def stop_servers() -> None:
+def stop_server() -> None:
     """Ends every job, and waits until its process is gone."""
-    _idle.clear()
-    while _servers:
-        _servers.pop().stop()
+    global _server
+    with _server_lock:
+        stopped, _server = _server, None
+    if stopped:
+        stopped.stop()
 
 
-def _forget_servers() -> None:
-    """A forked process must not talk on its parent's sockets, nor keep them open."""
-    _idle.clear()
-    while _servers:
-        _servers.pop().connection.close()
+def _requests() -> socket.socket:
+    global _server
+    if server.own_requests:
+        return server.own_requests
+    with _server_lock:
+        if _server is None or _server.has_died:
+            stop_server()
+            _server = _ServerProcess()
+        return _server.requests
 
 
-if _CAN_FORK:
-    os.register_at_fork(after_in_child=_forget_servers)
-
-
-def _python(code: str, argument: object) -> list[str]:
+def _python(call: str, *args: str, **options: Any) -> subprocess.Popen[bytes]:
     paths = [os.path.abspath(path) for path in (*sys.path, str(Path(__file__).parents[3]))]
-    return [sys.executable, "-c", _PRELUDE + code, str(argument), *paths]
+    prelude = f"import sys, pathlib; sys.path[:] = sys.argv[{1 + len(args)}:]; from {__package__} import child, server"
+    command = [sys.executable, "-c", f"{prelude}; {call}", *args, *paths]
+    silence = subprocess.DEVNULL
+    return subprocess.Popen(command, stdout=silence, stderr=silence, env={**os.environ, **_ENVIRONMENT}, **options)
 
 
-def _spawn_server() -> _Server:
-    """A host program may have threads and TensorFlow state, so its server starts from nothing."""
-    ours, theirs = socket.socketpair()
-    with theirs:
-        process = subprocess.Popen(
-            _python("server.serve(socket.socket(fileno=int(sys.argv[1])))", theirs.fileno()),
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-            env={**os.environ, **ENVIRONMENT},
-        )
-    _servers.append(_Server(ours, process.wait))
-    return _servers[-1]
+def _run_forked(folder: Path, module: str, seconds: float | None) -> int | None:
+    """The exit code, or None if the time ran out."""
+    ours, theirs = Pipe()
+    with ours:
+        with theirs:
+            socket.send_fds(_requests(), [pickle.dumps((folder, module))], [theirs.fileno()])
+        try:
+            ours.recv()  # the time limit does not count the server's own start
+            has_ended = False
+            try:
+                has_ended = _follow(folder, ours.poll, seconds)
+            finally:
+                if not has_ended:
+                    with contextlib.suppress(OSError):  # it may have ended just now
+                        ours.send("stop")
+                code: int = ours.recv()
+        except (EOFError, ConnectionError):  # the server is gone
+            return 1
+    return code if has_ended else None
 
 
-def _ask_server(request: server.Request, may_retry: bool = True) -> int | None:
-    try:
-        chosen = _idle.pop()
-    except IndexError:
-        chosen, may_retry = _spawn_server(), False
-    try:
-        chosen.connection.sendall(pickle.dumps(request))
-        code: int | None = pickle.loads(chosen.connection.recv(256))
-    except BaseException as error:
-        was_stopped = chosen not in _servers
-        if not was_stopped:
-            _servers.remove(chosen)
-            chosen.stop()
-        if not isinstance(error, EOFError | OSError):
-            raise
-        return _ask_server(request) if may_retry and not was_stopped else 1  # it may have died while it was idle
-    _idle.append(chosen)
-    return code
+def _run_alone(folder: Path, seconds: float | None) -> int | None:
+    def has_ended(timeout: float) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(timeout)
+        return process.returncode is not None
+
+    with _python("child.run(pathlib.Path(sys.argv[1]))", str(folder)) as process:
+        try:
+            return process.returncode if _follow(folder, has_ended, seconds) else None
+        finally:
+            process.kill()
 
 
-def _run_alone(request: server.Request) -> int | None:
-    try:
-        command = _python("server.run_job(pathlib.Path(sys.argv[1]))", request.folder)
-        return subprocess.run(command, timeout=request.seconds, env={**os.environ, **ENVIRONMENT}).returncode
-    except subprocess.TimeoutExpired:
-        return None
+def _follow(folder: Path, has_ended: Callable[[float], bool], seconds: float | None) -> bool:
+    """Passes on the job's steps and log while it runs. Returns whether it ended in time."""
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    with (
+        (folder / child.LOG).open(encoding="utf-8", errors="replace") as log,
+        (folder / child.STEPS).open(encoding="utf-8", errors="replace") as steps,
+    ):
+        while True:
+            is_over = has_ended(_SECONDS_BETWEEN_LOOKS)
+            progress.log(log.read())
+            for line in steps.read().splitlines():
+                progress.step(line)
+            if is_over or time.monotonic() > deadline:
+                break
+    return is_over
 
 
 def _read_values(file: Path) -> list[Any]:
@@ -165,7 +191,8 @@ def _read_values(file: Path) -> list[Any]:
     return values
 
 
-def _describe_crash(code: int, log: str) -> str:
+def _describe_crash(code: int, log: Path) -> str:
     how = signal.strsignal(-code) if code < 0 else f"exit {code}"
-    causes = re.findall(r"Check failed.*|LLVM ERROR.*|what\(\):.*", log)
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    causes = re.findall(r"Check failed.*|LLVM ERROR.*|what\(\):.*", text)
     return f"{how}: {first_line(causes[-1], 160)}" if causes else str(how)

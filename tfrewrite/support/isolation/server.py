@@ -1,119 +1,126 @@
-"""A process that has imported TensorFlow and never used it, so that it can fork a clean child for each job."""
+"""A process that has imported TensorFlow and never used it, so that it can fork a clean child for each job.
+
+Whoever wants a job sends the server one end of a new connection. The server answers on it twice: when the job has
+started, and with its exit code. Jobs ask for jobs of their own in the same way.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
-import select
 import shutil
 import signal
 import socket
 import sys
-import tempfile
-import traceback
-import types
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-CALL, RESULTS, LOG = "call", "results", "log"
-_ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+from tfrewrite.support.isolation import child
+
+_SECONDS_TO_CLEAN_UP = 2.0
+_MAX_REQUEST_BYTES = 2**13
+
+own_requests: socket.socket | None = None
+"""In a job, where it sends its own requests."""
 
 
-class Request(NamedTuple):
+@dataclass
+class _Job:
+    pid: int
+    client: Connection
     folder: Path
-    module: str
-    seconds: float | None
+    kill_at: float | None = None
+
+    def ask_to_end(self) -> None:
+        if self.kill_at is None:
+            self.kill_at = time.monotonic() + _SECONDS_TO_CLEAN_UP
+            os.kill(self.pid, signal.SIGTERM)
 
 
-class Raised(NamedTuple):
-    """An exception that the job let through."""
-
-    error: BaseException | None
-    """The exception itself, if it is one of this package's."""
-    text: str
-
-
-def serve(client: socket.socket, is_in_job: bool = False, leftovers: str | None = None) -> NoReturn:
-    """Answers each request with the job's exit code, or None if it ran out of time.
-
-    However the client ends, its socket closes. The job is then killed and `leftovers` is removed.
-    """
-    try:
-        if not is_in_job and os.getsid(0) != os.getpid():  # Ctrl-C is the client's to handle
-            os.setsid()
-        for name in _ENDING_SIGNALS:
-            signal.signal(getattr(signal, name), signal.SIG_DFL)
-        _redirect(os.devnull)
-        with client.makefile("rb") as requests:
-            while True:
-                request = pickle.load(requests)
-                for module in ("tensorflow", request.module):
-                    importlib.import_module(module)
-                client.sendall(pickle.dumps(_supervise(request, client, not is_in_job)))
-    finally:
-        if leftovers:
-            shutil.rmtree(leftovers, ignore_errors=True)
-        os._exit(0)
+def serve(incoming: int, outgoing: int, lifeline: int) -> NoReturn:
+    """`incoming` and `outgoing` are the two ends of the socket for requests. `lifeline` closes with the program."""
+    global own_requests
+    own_requests = socket.socket(fileno=outgoing)
+    _Server(socket.socket(fileno=incoming), lifeline).run()
 
 
-def _supervise(request: Request, client: socket.socket, makes_group: bool) -> int | None:
-    ended, alive = os.pipe()
-    job = os.fork()
-    if not job:
+def _preload(module: str) -> None:
+    gc.disable()  # importing TensorFlow makes a million objects and no garbage
+    with contextlib.suppress(Exception):  # the job imports it again, and reports that
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
+class _Server:
+    def __init__(self, requests: socket.socket, lifeline: int) -> None:
+        self._requests, self._lifeline = requests, lifeline
+        self._jobs: dict[int, _Job] = {}
+        """By a pipe that closes when the job ends."""
+
+    def run(self) -> NoReturn:
         try:
-            client.close()
-            if makes_group:
-                os.setpgid(0, 0)
-            run_job(request.folder)
+            _preload("tensorflow")
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+            while self._lifeline not in (ready := self._supervise([self._lifeline, self._requests])):
+                if self._requests in ready:
+                    self._start()
         finally:
-            os._exit(1)
-    os.close(alive)
-    ready = select.select([ended, client.fileno()], [], [], request.seconds)[0]
-    os.close(ended)
-    if ended not in ready:
-        os.kill(job, signal.SIGKILL)
-        with contextlib.suppress(OSError):  # a job may have started jobs of its own
-            os.killpg(job, signal.SIGKILL)
-    code = os.waitstatus_to_exitcode(os.waitpid(job, 0)[1])
-    if client.fileno() in ready:
-        shutil.rmtree(request.folder, ignore_errors=True)
-        raise EOFError
-    return code if ready else None
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            ending = list(self._jobs.values())
+            for job in ending:
+                job.ask_to_end()
+            while self._jobs:
+                self._supervise([])
+            for job in ending:
+                shutil.rmtree(job.folder, ignore_errors=True)
+            os._exit(0)
 
+    def _start(self) -> None:
+        request, (descriptor,), _, _ = socket.recv_fds(self._requests, _MAX_REQUEST_BYTES, 1)
+        client, (folder, module) = Connection(descriptor), pickle.loads(request)
+        _preload(module)
+        ended, alive = os.pipe()
+        if not (pid := os.fork()):
+            try:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                self._requests.close()
+                for each in (client, *(job.client for job in self._jobs.values())):
+                    each.close()
+                child.run(folder)
+            finally:
+                os._exit(1)
+        os.close(alive)
+        self._jobs[ended] = _Job(pid, client, folder)
+        with contextlib.suppress(OSError):
+            client.send("started")
 
-def run_job(folder: Path) -> NoReturn:
-    """Stores each value as the function yields it, so that a crash loses only the last."""
-    from tfrewrite.support.diagnostics import Error
+    def _supervise(self, others: list) -> list:
+        """Waits for any event, deals with those of the jobs, and returns them all."""
+        running = [job.client for job in self._jobs.values() if job.kill_at is None]
+        is_any_ending = len(running) < len(self._jobs)
+        ready = wait([*others, *self._jobs, *running], 0.1 if is_any_ending else None)
+        for ended, job in list(self._jobs.items()):
+            if ended in ready:
+                self._finish(ended)
+            elif job.client in ready:  # it has given up, or is gone
+                job.ask_to_end()
+            elif job.kill_at is not None and time.monotonic() > job.kill_at:
+                os.kill(job.pid, signal.SIGKILL)
+        return ready
 
-    _redirect(str(folder / LOG))
-    tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    with contextlib.suppress(ImportError):
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with (folder / RESULTS).open("wb") as results:
-        try:
-            with (folder / CALL).open("rb") as stream:
-                directory, function, args = pickle.load(stream)
-            os.chdir(directory)
-            answer = function(*args)
-            for value in answer if isinstance(answer, types.GeneratorType) else [answer]:
-                pickle.dump(value, results)
-                results.flush()
-        except (Error, OSError) as error:
-            pickle.dump(Raised(error, ""), results)
-        except Exception:
-            pickle.dump(Raised(None, traceback.format_exc()), results)
-    sys.stderr.flush()
-    os._exit(0)
-
-
-def _redirect(path: str) -> None:
-    with open(os.devnull, "rb") as nothing, open(path, "ab") as log:
-        os.dup2(nothing.fileno(), 0)
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
-    sys.stdout = sys.stderr = open(2, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+    def _finish(self, ended: int) -> None:
+        job = self._jobs.pop(ended)
+        os.close(ended)
+        code = os.waitstatus_to_exitcode(os.waitpid(job.pid, 0)[1])
+        with job.client:
+            try:
+                job.client.send(code)
+            except OSError:  # nobody is left to remove it
+                shutil.rmtree(job.folder, ignore_errors=True)

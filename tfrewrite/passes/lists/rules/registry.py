@@ -8,7 +8,7 @@ from typing import Any
 
 from tfrewrite.ir.facts import ListContent
 from tfrewrite.passes.lists.columns import Evaluate
-from tfrewrite.support.config.grammar import Shape
+from tfrewrite.support.shapes import Shape
 
 
 @dataclass(frozen=True)

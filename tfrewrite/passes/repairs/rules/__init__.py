@@ -1,8 +1,6 @@
-"""The rules, one family a file. Importing a file enters its rules; those for one op are tried in this order."""
+"""Builtin forms for the ops that TFLite lacks, one topic a file."""
 
-from tfrewrite.passes.litert import zero_products  # noqa: F401
-from tfrewrite.passes.repairs.rule import RULES
-from tfrewrite.passes.repairs.rules import (  # noqa: F401
+from tfrewrite.passes.repairs.rules import (
     audio,
     cells,
     complex_values,
@@ -21,5 +19,26 @@ from tfrewrite.passes.repairs.rules import (  # noqa: F401
     transcendental,
     windows,
 )
+from tfrewrite.passes.rule import RuleSet
 
-__all__ = ["RULES"]
+# Rules for one op are tried in this order.
+TOPICS = (
+    audio,
+    cells,
+    complex_values,
+    composites,
+    convolutions,
+    debugging,
+    error_function,
+    fourier,
+    gradients,
+    high_ranks,
+    integers,
+    sampling,
+    slicing,
+    small_types,
+    suppression,
+    transcendental,
+    windows,
+)
+BUILTIN_FORMS = RuleSet(rule for topic in TOPICS for rule in topic.RULES)

@@ -8,11 +8,13 @@ import numpy as np
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import Declined, repairs
 from tfrewrite.passes.repairs.rules.windows import take_windows
+from tfrewrite.passes.rule import Declined, RuleSet
+
+RULES = RuleSet()
 
 
-@repairs("AudioSpectrogram", action="replaced by Gather, a window and RFFT", error=1e-5)
+@RULES.add("AudioSpectrogram", action="replaced by Gather, a window and RFFT", error=1e-5)
 def spectrogram(b: RepairBuilder, node: Node, samples: Value) -> Value:
     size = node.attr("window_size")
     length = 1 << (size - 1).bit_length()
@@ -23,7 +25,12 @@ def spectrogram(b: RepairBuilder, node: Node, samples: Value) -> Value:
     return b.reshape(b.square(result) if node.attr("magnitude_squared") else result, [channels, count, length // 2 + 1])
 
 
-@repairs("Mfcc", action="replaced by MatMul, Log and MatMul", error=1e-5)
+@RULES.add(
+    "Mfcc",
+    action="replaced by MatMul, Log and MatMul",
+    when="The sample rate must be constant and the number of bins known.",
+    error=1e-5,
+)
 def mfcc(b: RepairBuilder, node: Node, power: Value, sample_rate: Value) -> Value:
     *leading, bins = b.sizes(power, 3)
     if not isinstance(bins, int):

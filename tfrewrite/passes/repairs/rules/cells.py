@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import FLOAT32, Stage, repairs
+from tfrewrite.passes.rule import FLOAT32, RuleSet, Stage
+
+RULES = RuleSet()
 
 _ERROR = 2e-6
 
@@ -17,7 +19,7 @@ def _dense(b: RepairBuilder, x: Value, h: Value, weights: Value, bias: Value) ->
     return b.add(b.op("MatMul", b.concat([x, h], 1), weights), bias)
 
 
-@repairs("LSTMBlockCell", action="replaced by MatMul and its gates", error=_ERROR, types=FLOAT32)
+@RULES.add("LSTMBlockCell", action="replaced by MatMul and its gates", error=_ERROR, types=FLOAT32)
 def lstm_cell(b: RepairBuilder, node: Node, x: Value, cell: Value, h: Value, *parameters: Value) -> list[Value]:
     weights, input_peephole, forget_peephole, output_peephole, bias = parameters
     gates = b.node("Split", 1, _dense(b, x, h, weights, bias), num_split=4).outputs
@@ -35,7 +37,7 @@ def lstm_cell(b: RepairBuilder, node: Node, x: Value, cell: Value, h: Value, *pa
     return [i, cell, f, o, candidate, squashed, b.mul(squashed, o)]
 
 
-@repairs("GRUBlockCell", action="replaced by MatMul and its gates", error=_ERROR, types=FLOAT32)
+@RULES.add("GRUBlockCell", action="replaced by MatMul and its gates", error=_ERROR, types=FLOAT32)
 def gru_cell(b: RepairBuilder, node: Node, x: Value, h: Value, *parameters: Value) -> list[Value]:
     gate_weights, weights, gate_bias, bias = parameters
     reset, update = b.node("Split", 1, b.op("Sigmoid", _dense(b, x, h, gate_weights, gate_bias)), num_split=2).outputs
@@ -43,7 +45,9 @@ def gru_cell(b: RepairBuilder, node: Node, x: Value, h: Value, *parameters: Valu
     return [reset, update, candidate, b.add(b.mul(update, b.sub(h, candidate)), candidate)]
 
 
-@repairs("BlockLSTM", "BlockLSTMV2", action="replaced by a loop", error=_ERROR, types=FLOAT32, stage=Stage.BEFORE_LISTS)
+@RULES.add(
+    "BlockLSTM", "BlockLSTMV2", action="replaced by a loop", error=_ERROR, types=FLOAT32, stage=Stage.BEFORE_LISTS
+)
 def block_lstm(
     b: RepairBuilder, node: Node, steps: Value, xs: Value, cell: Value, h: Value, *parameters: Value
 ) -> list[Value | None]:

@@ -1,7 +1,8 @@
 """Complex arithmetic on real and imaginary parts.
 
 Each rule takes its operands apart and joins its results with a Bitcast. The next rule looks through that join, so
-only those remain that a loop, a branch, an output or an op without a rule reads.
+only those remain that a loop, a branch, a list, an output or an op without a rule reads. Ops that convert as they are
+(`Real`, `Imag`, `ComplexAbs`, `Mul`, `Cast`, reshapes) change only when their input is already in parts.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrewrite.ir import calls, copying
-from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import RULES, Stage, repairs
+from tfrewrite.passes.rule import RuleSet
+
+RULES = RuleSet()
 
 COMPLEX64 = (tf.complex64,)
 
@@ -32,10 +35,11 @@ class Parts(NamedTuple):
     imag: Value
 
 
-def inline_complex_calls(module: Module) -> bool:
+def inline_complex_calls(module: Module, context: Context) -> bool:
     """Saves the joins at calls, where the rules will make any. The calls of signatures stay."""
     nodes = [node for node in module.walk() if calls.carries(node, tf.complex64)]
-    ruled = {op for rule in RULES if rule.types is COMPLEX64 for op in rule.ops} - {*_NATIVE, "RFFT", "RFFT2D"}
+    ruled = {op for rule in context.rules if tf.complex64 in (rule.types or ()) for op in rule.ops}
+    ruled -= {*_NATIVE, "RFFT", "RFFT2D"}
     if not any(node.op in ruled for node in nodes):
         return False
     inlined = [node for node in nodes if calls.is_call(node) and node.body is not module.graph]
@@ -112,12 +116,21 @@ def _magnitude(b: RepairBuilder, x: Parts) -> Value:
     return b.mul(scale, b.op("Sqrt", norm))
 
 
-@repairs("Complex", action="carried as real and imaginary parts", types=COMPLEX64)
+@RULES.add("Complex", action="carried as real and imaginary parts", types=COMPLEX64)
 def make_complex(b: RepairBuilder, node: Node, real: Value, imag: Value) -> Value:
     return join(b, Parts(*b.broadcast(real, imag)))
 
 
-@repairs("Real", "Imag", "Cast", "Shape", "Size", action="read from real and imaginary parts", types=COMPLEX64)
+@RULES.add(
+    "Real",
+    "Imag",
+    "Cast",
+    "Shape",
+    "Size",
+    action="read from real and imaginary parts",
+    when="The input is in parts.",
+    types=COMPLEX64,
+)
 def read_part(b: RepairBuilder, node: Node, x: Value) -> Value | list[Value] | None:
     dtype = node.outputs[0].dtype
     if _converts(node) or dtype in (tf.bool, tf.complex64, tf.complex128):
@@ -128,12 +141,13 @@ def read_part(b: RepairBuilder, node: Node, x: Value) -> Value | list[Value] | N
     return parts.imag if node.op == "Imag" else b.cast(parts.real, dtype)
 
 
-@repairs(
+@RULES.add(
     *("Add", "AddV2", "AddN", "Sub", "Neg", "Sum", "Mean", "Cumsum", "Select", "SelectV2", "Fill", "ZerosLike"),
     *("Reshape", "ExpandDims", "Squeeze", "BroadcastTo", "Transpose", "Tile", "Roll", "ReverseV2", "StopGradient"),
     *("ConcatV2", "Pack", "Unpack", "Split", "SplitV", "Slice", "StridedSlice", "Gather", "GatherV2", "GatherNd"),
     *("Pad", "PadV2", "MirrorPad"),
     action="applied to real and imaginary parts",
+    when="Complex",
     error=1e-6,
     types=COMPLEX64,
 )
@@ -145,28 +159,32 @@ def on_each_part(b: RepairBuilder, node: Node, *inputs: Value) -> list[Value] | 
     return [join(b, Parts(*pair)) for pair in zip(real, imag)]
 
 
-@repairs("Conj", "ConjugateTranspose", action="applied to real and imaginary parts", types=COMPLEX64)
+@RULES.add("Conj", "ConjugateTranspose", action="applied to real and imaginary parts", when="Complex", types=COMPLEX64)
 def conjugate(b: RepairBuilder, node: Node, x: Value, *order: Value) -> Value:
     result = join(b, _conjugate(b, split(b, x)))
     return b.op("Transpose", result, *order) if order else result
 
 
-@repairs("ComplexAbs", "Angle", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+@RULES.add(
+    "ComplexAbs", "Angle", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64
+)
 def polar(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     if _converts(node):
         return None
     parts = split(b, x)
-    return _magnitude(b, parts) if node.op == "ComplexAbs" else _angle(b, x, parts)
+    return _magnitude(b, parts) if node.op == "ComplexAbs" else _angle(b, parts)
 
 
-def _angle(b: RepairBuilder, x: Value, parts: Parts) -> Value:
+def _angle(b: RepairBuilder, parts: Parts) -> Value:
     imag = parts.imag
     if imag.node.op == "Imag":  # LiteRT's FFT gives its real bins an imaginary -0, which would turn pi into -pi
         imag = b.select(b.op("Equal", imag, 0), 0, imag)
     return b.op("Atan2", imag, parts.real)
 
 
-@repairs("Mul", "Square", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+@RULES.add(
+    "Mul", "Square", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64
+)
 def product(b: RepairBuilder, node: Node, *factors: Value) -> Value | None:
     if _converts(node):
         return None
@@ -176,7 +194,15 @@ def product(b: RepairBuilder, node: Node, *factors: Value) -> Value | None:
     return join(b, multiply(b, split(b, factors[0]), split(b, factors[-1])))
 
 
-@repairs("RealDiv", "Div", "Reciprocal", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+@RULES.add(
+    "RealDiv",
+    "Div",
+    "Reciprocal",
+    action="computed from real and imaginary parts",
+    when="Complex",
+    error=1e-6,
+    types=COMPLEX64,
+)
 def quotient(b: RepairBuilder, node: Node, *operands: Value) -> Value:
     top = split(b, operands[0] if len(operands) == 2 else b.constant(1, tf.complex64))
     if real := _real_behind(b, operands[-1]):
@@ -185,16 +211,16 @@ def quotient(b: RepairBuilder, node: Node, *operands: Value) -> Value:
     return join(b, Parts(*(b.div(b.div(part, norm), scale) for part in multiply(b, top, _conjugate(b, unit)))))
 
 
-@repairs("Exp", "Log", action="computed from real and imaginary parts", error=2e-6, types=COMPLEX64)
+@RULES.add("Exp", "Log", action="computed from real and imaginary parts", when="Complex", error=2e-6, types=COMPLEX64)
 def exp_or_log(b: RepairBuilder, node: Node, x: Value) -> Value:
     parts = split(b, x)
     if node.op == "Log":
-        return join(b, Parts(b.op("Log", _magnitude(b, parts)), _angle(b, x, parts)))
+        return join(b, Parts(b.op("Log", _magnitude(b, parts)), _angle(b, parts)))
     radius = b.op("Exp", parts.real)
     return join(b, Parts(b.mul(radius, b.op("Cos", parts.imag)), b.mul(radius, b.op("Sin", parts.imag))))
 
 
-@repairs("Sqrt", "Pow", action="computed from real and imaginary parts", error=1e-5, types=COMPLEX64)
+@RULES.add("Sqrt", "Pow", action="computed from real and imaginary parts", when="Complex", error=1e-5, types=COMPLEX64)
 def power(b: RepairBuilder, node: Node, x: Value, *exponents: Value) -> Value:
     exponent = exponents[0] if exponents else b.constant(0.5, tf.complex64)
     result = split(b, b.op("Exp", b.mul(b.op("Log", x), exponent)))
@@ -206,15 +232,18 @@ def _is_zero(b: RepairBuilder, x: Value) -> Value:
     return b.both(*(b.op("Equal", part, 0) for part in split(b, x)))
 
 
-@repairs("DivNoNan", "Sign", action="computed from real and imaginary parts", error=1e-6, types=COMPLEX64)
+@RULES.add(
+    "DivNoNan", "Sign", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64
+)
 def quotient_or_zero(b: RepairBuilder, node: Node, x: Value, *divisors: Value) -> Value:
     y = divisors[0] if divisors else b.cast(b.op("ComplexAbs", x), tf.complex64)
     return b.select(_is_zero(b, y), 0, b.div(x, y))
 
 
-@repairs(
+@RULES.add(
     *("MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum"),
     action="replaced by real ones",
+    when="Complex",
     error=1e-5,
     types=COMPLEX64,
 )
@@ -226,15 +255,3 @@ def matrix_product(b: RepairBuilder, node: Node, *factors: Value) -> Value | lis
         for factor, adjoint in zip(factors, ("adj_x", "adj_y"))
     )
     return join(b, multiply(b, x, y, lambda *pair: b.like(node, pair, tf.complex64, tf.float32)[0]))
-
-
-@repairs("Bitcast", action="hid its static shape", types=COMPLEX64, stage=Stage.LAST)
-def static_bitcast(b: RepairBuilder, node: Node, x: Value) -> Value | None:
-    """The converter takes a Bitcast to or from complex64 only if the shape is dynamic."""
-    result = node.outputs[0]
-    if not is_static(x.shape) or x.dtype not in (tf.float32, tf.int64, tf.complex64):
-        return None
-    is_negative = b.less(b.op("Real", x) if x.dtype == tf.complex64 else x, 0)
-    hidden_zero = b.minimum(b.cast(b.any(is_negative), tf.int32), 0)
-    shape = [b.product(b.dims(result)), 2] if x.dtype == tf.float32 else [b.product(b.dims(x)), 1]
-    return b.reshape(b.op("Bitcast", b.reshape(x, b.add(shape, hidden_zero)), type=result.dtype), b.dims(result))

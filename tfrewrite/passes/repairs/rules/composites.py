@@ -11,27 +11,29 @@ from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import FLOAT32, Declined, repairs
+from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+
+RULES = RuleSet()
 
 _NUMBERS = (tf.float32, tf.int32, tf.int64)
 
 
-@repairs("ClipByValue", action="replaced by Minimum and Maximum", types=_NUMBERS)
+@RULES.add("ClipByValue", action="replaced by Minimum and Maximum", when="The shape is dynamic.", types=_NUMBERS)
 def clip_by_value(b: RepairBuilder, node: Node, x: Value, low: Value, high: Value) -> Value | None:
     return None if is_static(x.shape) else b.clip(x, low, high)
 
 
-@repairs("ApproximateEqual", action="replaced by Sub, Abs and Less", types=FLOAT32)
+@RULES.add("ApproximateEqual", action="replaced by Sub, Abs and Less", types=FLOAT32)
 def approximate_equal(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.less(b.abs(b.sub(x, y)), node.attr("tolerance"))
 
 
-@repairs("EuclideanNorm", action="replaced by Sum and Sqrt", error=1e-6, types=FLOAT32)
+@RULES.add("EuclideanNorm", action="replaced by Sum and Sqrt", error=1e-6, types=FLOAT32)
 def euclidean_norm(b: RepairBuilder, node: Node, x: Value, axes: Value) -> Value:
     return b.op("Sqrt", b.op("Sum", b.square(x), b.cast(axes, tf.int32), keep_dims=node.attr("keep_dims")))
 
 
-@repairs("Cross", action="replaced by Gather, Mul and Sub", error=1e-6, types=FLOAT32)
+@RULES.add("Cross", action="replaced by Gather, Mul and Sub", error=1e-6, types=FLOAT32)
 def cross(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     def term(first: Value, second: Value) -> Value:
         return b.mul(b.gather(first, [1, 2, 0], -1), b.gather(second, [2, 0, 1], -1))
@@ -39,7 +41,9 @@ def cross(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.sub(term(x, y), term(y, x))
 
 
-@repairs("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", action="replaced by Gather")
+@RULES.add(
+    "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", action="replaced by Gather", when="One constant diagonal"
+)
 def diagonal(b: RepairBuilder, node: Node, x: Value, *band: Value) -> Value:
     offsets = set(np.ravel(b.required(band[0], "diagonal")).tolist()) if band else {0}
     if len(offsets) > 1:
@@ -51,7 +55,13 @@ def diagonal(b: RepairBuilder, node: Node, x: Value, *band: Value) -> Value:
     return b.gather(b.reshape(x, [*batch, b.mul(rows, columns)]), places, len(batch))
 
 
-@repairs("Cumprod", action="replaced by a loop of log2(n) products", error=1e-5, types=FLOAT32)
+@RULES.add(
+    "Cumprod",
+    action="replaced by a loop of log2(n) products",
+    when="The axis must be constant.",
+    error=1e-5,
+    types=FLOAT32,
+)
 def cumulative_product(b: RepairBuilder, node: Node, x: Value, axis_value: Value) -> Value:
     sizes = b.sizes(x)
     axis = b.required(axis_value, "axis") % len(sizes)

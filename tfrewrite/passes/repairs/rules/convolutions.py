@@ -6,10 +6,19 @@ from typing import Any
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import EDITED, FLOAT32, Declined, repairs
+from tfrewrite.passes.rule import EDITED, FLOAT32, Declined, RuleSet
+
+RULES = RuleSet()
 
 
-@repairs("Conv2D", "DepthwiseConv2dNative", action="gave its input the filter's channel count", types=FLOAT32)
+@RULES.add(
+    "Conv2D",
+    "DepthwiseConv2dNative",
+    action="gave its input the filter's channel count",
+    when="The input's channel count is unknown. A grouped convolution then fails at run time: give its channels "
+    "with `--input_shapes`.",
+    types=FLOAT32,
+)
 def unknown_channels(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Any:
     """An input with a multiple of that count, which TensorFlow would convolve in groups, fails in the Reshape."""
     axis = node.attr("data_format").index("C")
@@ -23,7 +32,13 @@ def unknown_channels(b: RepairBuilder, node: Node, x: Value, filters: Value) -> 
     return EDITED
 
 
-@repairs("Conv2DBackpropFilter", action="replaced by MatMul of patches", error=1e-5, types=FLOAT32)
+@RULES.add(
+    "Conv2DBackpropFilter",
+    action="replaced by MatMul of patches",
+    when="NHWC, not grouped, SAME or VALID",
+    error=1e-5,
+    types=FLOAT32,
+)
 def filter_gradient(b: RepairBuilder, node: Node, x: Value, filter_shape: Value, gradient: Value) -> Value:
     height, width, inputs, outputs = shape = b.required(filter_shape, "filter's shape")
     if node.attr("data_format") != "NHWC" or node.attr("padding") == "EXPLICIT":

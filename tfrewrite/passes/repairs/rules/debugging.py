@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import Stage, repairs
+from tfrewrite.passes.rule import RuleSet, Stage
+
+RULES = RuleSet()
 
 
-@repairs("PrintV2", "Print", action="removed", stage=Stage.BEFORE_LISTS)
+@RULES.add("PrintV2", "Print", action="removed", when="With a warning", stage=Stage.BEFORE_LISTS)
 def remove_print(b: RepairBuilder, node: Node, passed: Value, *printed: Value) -> list[Value]:
     """The StringFormat before it then goes as dead code."""
     b.module.notes.warn(f"The model no longer prints: {node.op} {node.origin} is removed, since TFLite lacks it.")
@@ -19,7 +21,7 @@ def remove_print(b: RepairBuilder, node: Node, passed: Value, *printed: Value) -
     return [passed] if node.outputs else []
 
 
-@repairs("EnsureShape", action="replaced by a Reshape that checks the same")
+@RULES.add("EnsureShape", action="replaced by a Reshape that checks the same", when="It says more than is known.")
 def ensure_shape(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     wanted = node.attr("shape")
     if wanted is None or (x.shape is not None and all(w in (None, s) for w, s in zip(wanted, x.shape))):

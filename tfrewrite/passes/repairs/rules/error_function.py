@@ -9,7 +9,9 @@ import numpy as np
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import EDITED, FLOAT32, repairs
+from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
+
+RULES = RuleSet()
 
 # Minimax fits for the relative error. The first rises for ever, so its input needs no clamp.
 # atanh(erf(x)) / x, in powers of x * x:
@@ -28,7 +30,14 @@ class _Gelu(NamedTuple):
     is_fused: bool
 
 
-@repairs("Erf", "Erfc", action="spelled its GELU as the converter expects", error=2e-6, types=FLOAT32)
+@RULES.add(
+    "Erf",
+    "Erfc",
+    action="spelled its GELU as the converter expects",
+    when="In a GELU whose spelling the converter does not know, such as BERT's",
+    error=2e-6,
+    types=FLOAT32,
+)
 def spell_gelu(b: RepairBuilder, node: Node, _: Value) -> Any:
     gelu = _gelu_around(b, node)
     if gelu is None or gelu.is_fused:
@@ -38,12 +47,12 @@ def spell_gelu(b: RepairBuilder, node: Node, _: Value) -> Any:
     return EDITED
 
 
-@repairs("Erf", action="replaced by Tanh of a polynomial", error=1e-6, types=FLOAT32)
+@RULES.add("Erf", action="replaced by Tanh of a polynomial", when="Outside a GELU", error=1e-6, types=FLOAT32)
 def erf(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     return None if _gelu_around(b, node) else b.op("Tanh", b.mul(x, b.polynomial(b.square(x), _ERF)))
 
 
-@repairs("Erfc", action="replaced by Exp of a polynomial", error=2e-6, types=FLOAT32)
+@RULES.add("Erfc", action="replaced by Exp of a polynomial", when="Outside a GELU", error=2e-6, types=FLOAT32)
 def erfc(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     if _gelu_around(b, node):
         return None

@@ -1,6 +1,7 @@
 """Fourier transforms of any constant length, from the one that TFLite has: an RFFT of a power of two.
 
-All are built on the Hartley transform, H = Re F - Im F, which is real and is its own inverse.
+All are built on the Hartley transform, H = Re F - Im F, which is real and is its own inverse. A length that is no
+power of two takes one square matrix up to 512, and above that Bluestein's algorithm, which allows up to 131,072.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ import numpy as np
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import Declined, repairs
 from tfrewrite.passes.repairs.rules.complex_values import COMPLEX64, Parts, join, multiply, split
+from tfrewrite.passes.rule import Declined, RuleSet
+
+RULES = RuleSet()
 
 # Up to here a matrix is the faster way for a length that is no power of two.
 _MAX_MATRIX_LENGTH = 512
@@ -109,7 +112,15 @@ def _lengths(b: RepairBuilder, fft_length: Value) -> list[int]:
     return lengths
 
 
-@repairs("RFFT", "RFFT2D", "RFFT3D", action="replaced by real arithmetic", error=_ERROR, types=COMPLEX64)
+@RULES.add(
+    "RFFT",
+    "RFFT2D",
+    "RFFT3D",
+    action="replaced by real arithmetic",
+    when="A length is no power of two, or there are three. Lengths must be constant.",
+    error=_ERROR,
+    types=COMPLEX64,
+)
 def real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) -> Value | None:
     if node.op != "RFFT3D" and b.known(fft_length) is None:
         raise Declined("its length is not constant, so LiteRT will take only powers of two")
@@ -122,7 +133,15 @@ def real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) -> Value
     return join(b, Parts(*parts))
 
 
-@repairs("IRFFT", "IRFFT2D", "IRFFT3D", action="replaced by real arithmetic", error=_ERROR, types=COMPLEX64)
+@RULES.add(
+    "IRFFT",
+    "IRFFT2D",
+    "IRFFT3D",
+    action="replaced by real arithmetic",
+    when="Lengths must be constant.",
+    error=_ERROR,
+    types=COMPLEX64,
+)
 def inverse_real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) -> Value:
     *outer, n = _lengths(b, fft_length)
     parts = list(split(b, x))
@@ -131,9 +150,10 @@ def inverse_real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) 
     return _along(b, _inverse_real_fft, parts, -1, n)[0]
 
 
-@repairs(
+@RULES.add(
     *("FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D"),
     action="replaced by real arithmetic",
+    when="The transformed dimensions must be known.",
     error=_ERROR,
     types=COMPLEX64,
 )

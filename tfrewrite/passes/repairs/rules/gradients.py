@@ -7,12 +7,14 @@ import tensorflow as tf
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import FLOAT32, repairs
+from tfrewrite.passes.rule import FLOAT32, RuleSet
+
+RULES = RuleSet()
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
-@repairs("BroadcastGradientArgs", action="replaced by Equal and Where")
+@RULES.add("BroadcastGradientArgs", action="replaced by Equal and Where", when="The shapes are dynamic.")
 def broadcast_axes(b: RepairBuilder, node: Node, *shapes: Value) -> list[Value]:
     """The axes where each shape has a 1 or nothing, and none if the shapes are the same."""
     first, second = (shape.fact.items for shape in shapes)
@@ -32,14 +34,14 @@ def broadcast_axes(b: RepairBuilder, node: Node, *shapes: Value) -> list[Value]:
     return [b.cast(b.reshape(each, [-1]), shapes[0].dtype) for each in places]
 
 
-@repairs("ShapeN", action="replaced by Shape")
+@RULES.add("ShapeN", action="replaced by Shape", when="A shape is dynamic.")
 def shapes(b: RepairBuilder, node: Node, *inputs: Value) -> list[Value] | None:
     if all(is_static(x.shape) for x in inputs):
         return None
     return [b.op("Shape", x, out_type=node.attr("out_type")) for x in inputs]
 
 
-@repairs("ConcatOffset", action="replaced by a running sum")
+@RULES.add("ConcatOffset", action="replaced by a running sum", when="The shapes are dynamic.")
 def concat_offsets(b: RepairBuilder, node: Node, axis: Value, *shapes: Value) -> list[Value]:
     rank = b.dim(shapes[0], 0)
     is_axis = b.op("Equal", b.range(rank), b.op("FloorMod", axis, rank))
@@ -49,7 +51,7 @@ def concat_offsets(b: RepairBuilder, node: Node, axis: Value, *shapes: Value) ->
     return offsets
 
 
-@repairs("InvertPermutation", action="replaced by ScatterNd")
+@RULES.add("InvertPermutation", action="replaced by ScatterNd", when="The length is dynamic.")
 def invert_permutation(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     if is_static(x.shape):
         return None
@@ -57,7 +59,7 @@ def invert_permutation(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     return b.cast(b.op("ScatterNd", places, b.range(b.dim(x, 0)), b.shape(x)), x.dtype)
 
 
-@repairs("StridedSliceGrad", action="replaced by StridedSlice of places, and UnsortedSegmentSum", types=FLOAT32)
+@RULES.add("StridedSliceGrad", action="replaced by StridedSlice of places, and UnsortedSegmentSum", types=FLOAT32)
 def strided_slice_gradient(b: RepairBuilder, node: Node, shape: Value, *rest: Value) -> Value:
     *bounds, gradient = rest
     shape = b.cast(shape, tf.int32)
@@ -69,7 +71,12 @@ def strided_slice_gradient(b: RepairBuilder, node: Node, shape: Value, *rest: Va
     return b.reshape(b.op("UnsortedSegmentSum", b.reshape(gradient, [-1]), b.reshape(places, [-1]), count), shape)
 
 
-@repairs("DynamicStitch", "ParallelDynamicStitch", action="replaced by UnsortedSegmentMax and Gather")
+@RULES.add(
+    "DynamicStitch",
+    "ParallelDynamicStitch",
+    action="replaced by UnsortedSegmentMax and Gather",
+    when="Indices or shapes are dynamic.",
+)
 def stitch(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
     """The last of equal indices wins."""
     indices, data = inputs[: node.attr("N")], inputs[node.attr("N") :]
@@ -83,7 +90,7 @@ def stitch(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
     return b.gather(rows, b.maximum(b.op("UnsortedSegmentMax", b.range(b.dim(places, 0)), places, count), 0))
 
 
-@repairs(
+@RULES.add(
     *("ReluGrad", "Relu6Grad", "LeakyReluGrad", "EluGrad", "SeluGrad", "SoftplusGrad", "SoftsignGrad"),
     action="replaced by the derivative",
     error=1e-6,
@@ -103,12 +110,18 @@ def activation_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value)
     return b.mul(gradient, slopes[node.op]())
 
 
-@repairs("ReciprocalGrad", "InvGrad", action="replaced by the derivative", error=1e-6, types=FLOAT32)
+@RULES.add("ReciprocalGrad", "InvGrad", action="replaced by the derivative", error=1e-6, types=FLOAT32)
 def reciprocal_gradient(b: RepairBuilder, node: Node, y: Value, gradient: Value) -> Value:
     return b.neg(b.mul(gradient, b.square(y)))
 
 
-@repairs("SparseSoftmaxCrossEntropyWithLogits", action="replaced by LogSoftmax", error=2e-6, types=FLOAT32)
+@RULES.add(
+    "SparseSoftmaxCrossEntropyWithLogits",
+    action="replaced by LogSoftmax",
+    when="The shape is dynamic.",
+    error=2e-6,
+    types=FLOAT32,
+)
 def sparse_cross_entropy(b: RepairBuilder, node: Node, logits: Value, labels: Value) -> list[Value] | None:
     if is_static(logits.shape):
         return None

@@ -6,12 +6,14 @@ import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import FLOAT32, repairs
+from tfrewrite.passes.rule import FLOAT32, RuleSet
+
+RULES = RuleSet()
 
 _MAX_RANK = 5
 
 
-@repairs("Pad", "PadV2", action="padded one axis at a time")
+@RULES.add("Pad", "PadV2", action="padded one axis at a time", when="Rank 6 or more")
 def pad(b: RepairBuilder, node: Node, x: Value, paddings: Value, *filler: Value) -> Value | None:
     if x.rank is None or x.rank <= _MAX_RANK:
         return None
@@ -26,7 +28,14 @@ def pad(b: RepairBuilder, node: Node, x: Value, paddings: Value, *filler: Value)
     return b.reshape(x, sizes)
 
 
-@repairs("BatchMatMul", "BatchMatMulV2", action="merged its batch dimensions", error=1e-6, types=FLOAT32)
+@RULES.add(
+    "BatchMatMul",
+    "BatchMatMulV2",
+    action="merged its batch dimensions",
+    when="Rank 6 or more",
+    error=1e-6,
+    types=FLOAT32,
+)
 def batch_matmul(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value | None:
     if x.rank is None or y.rank is None or max(x.rank, y.rank) <= _MAX_RANK:
         return None

@@ -7,15 +7,18 @@ import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import Stage, repairs
+from tfrewrite.passes.rule import RuleSet, Stage
+
+RULES = RuleSet()
 
 _INT32 = (tf.int32,)
 _DIVIDED_TYPES = (tf.int32, tf.int64)
 
 
-@repairs(
+@RULES.add(
     "Cast",
     action="divided its integers without float64",
+    when="Of `i / j` for integers, which TensorFlow divides in float64, with or without `Floor` or `Ceil`",
     error=3e-7,
     types=(tf.float64,),
     stage=Stage.BEFORE_LISTS,
@@ -50,7 +53,13 @@ def _integer_behind(b: RepairBuilder, value: Value) -> Value | None:
     return b.constant(array, tf.int32) if is_integer else None
 
 
-@repairs("Mod", "TruncateMod", action="replaced by FloorMod", types=(tf.float32, tf.int32, tf.int64))
+@RULES.add(
+    "Mod",
+    "TruncateMod",
+    action="replaced by FloorMod",
+    when="float32, int32, int64",
+    types=(tf.float32, tf.int32, tf.int64),
+)
 def truncate_mod(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     if x.dtype == tf.float32:
         rest = b.op("FloorMod", b.abs(x), b.abs(y))
@@ -60,7 +69,7 @@ def truncate_mod(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.select(has_wrong_sign, b.sub(rest, y), rest)
 
 
-@repairs("BitwiseAnd", "BitwiseOr", action="replaced by BitwiseXor and sums", types=_INT32)
+@RULES.add("BitwiseAnd", "BitwiseOr", action="replaced by BitwiseXor and sums", when="int32", types=_INT32)
 def and_or(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     """x + y is xor + 2 * and. Halves cannot overflow, and the lowest bit is put back."""
     differing = b.op("BitwiseXor", x, y)
@@ -70,17 +79,19 @@ def and_or(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     return common if node.op == "BitwiseAnd" else b.op("BitwiseXor", differing, common)
 
 
-@repairs("Invert", action="replaced by BitwiseXor", types=_INT32)
+@RULES.add("Invert", action="replaced by BitwiseXor", when="int32", types=_INT32)
 def invert(b: RepairBuilder, node: Node, x: Value) -> Value:
     return b.op("BitwiseXor", x, -1)
 
 
-@repairs("LeftShift", action="replaced by Mul", types=_INT32)
+@RULES.add("LeftShift", action="replaced by Mul", when="int32", types=_INT32)
 def left_shift(b: RepairBuilder, node: Node, x: Value, bits: Value) -> Value:
     return b.mul(x, b.gather(b.table(1 << np.arange(32)), b.clip(bits, 0, 31)))
 
 
-@repairs("FloorDiv", action="computed in int32, and fails at run time for larger numbers", types=(tf.int64,))
+@RULES.add(
+    "FloorDiv", action="computed in int32, and fails at run time for larger numbers", when="int64", types=(tf.int64,)
+)
 def divide_int64(b: RepairBuilder, node: Node, *operands: Value) -> Value:
     """Mostly an ArgMax that is taken apart into row and column. The range leaves out -2**31, which -1 overflows."""
     limit = 2**31 - 1

@@ -12,7 +12,9 @@ import tensorflow as tf
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import repairs
+from tfrewrite.passes.rule import RuleSet
+
+RULES = RuleSet()
 
 _GATHERED = (tf.float32, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
 _BICUBIC_STEPS = 1024
@@ -27,7 +29,12 @@ def _positions(b: RepairBuilder, start: Value, end: Value, length: Operand, coun
     return b.add(b.mul(start, last), b.mul(step, b.table(np.arange(count, dtype=float))))
 
 
-@repairs("CropAndResize", action="replaced by Gather and interpolation", error=2e-6)
+@RULES.add(
+    "CropAndResize",
+    action="replaced by Gather and interpolation",
+    when="The crop size must be constant. Bilinear and nearest.",
+    error=2e-6,
+)
 def crop_and_resize(
     b: RepairBuilder, node: Node, images: Value, boxes: Value, box_images: Value, crop_size: Value
 ) -> Value:
@@ -59,7 +66,7 @@ def crop_and_resize(
     return b.select(b.expand(b.both(*is_inside), 3), blend(lines, fractions[0]), node.attr("extrapolation_value"))
 
 
-@repairs("ResizeNearestNeighbor", action="replaced by Gather", types=_GATHERED[1:])
+@RULES.add("ResizeNearestNeighbor", action="replaced by Gather", when="Integer images", types=_GATHERED[1:])
 def resize_integers(b: RepairBuilder, node: Node, images: Value, size: Value) -> Value | None:
     """Resizing the row and column numbers, as floats, tells which to take."""
     if images.dtype not in _GATHERED[1:]:
@@ -71,7 +78,7 @@ def resize_integers(b: RepairBuilder, node: Node, images: Value, size: Value) ->
     return images
 
 
-@repairs("ResizeBicubic", action="replaced by Gather and interpolation", error=1e-5)
+@RULES.add("ResizeBicubic", action="replaced by Gather and interpolation", error=1e-5)
 def resize_bicubic(b: RepairBuilder, node: Node, images: Value, size: Value) -> Value:
     lengths, images = b.sizes(images, 4), b.float(images)
     for axis in (1, 2):

@@ -8,13 +8,15 @@ import tensorflow as tf
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.rule import Declined, repairs
+from tfrewrite.passes.rule import Declined, RuleSet
+
+RULES = RuleSet()
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "shrink_axis_mask")
 _MAX_SLICED_RANK = 6
 
 
-@repairs("XlaDynamicSlice", action="replaced by a clamp and Slice")
+@RULES.add("XlaDynamicSlice", action="replaced by a clamp and Slice")
 def dynamic_slice(b: RepairBuilder, node: Node, x: Value, start: Value, size: Value) -> Value:
     size = b.cast(size, tf.int32)
     last = b.cast(b.sub(b.shape(x), size), start.dtype)
@@ -22,7 +24,11 @@ def dynamic_slice(b: RepairBuilder, node: Node, x: Value, start: Value, size: Va
     return b.reshape(result, size)  # a Slice with a run-time start has no static shape for the converter
 
 
-@repairs("StridedSlice", action="replaced by a slice without new axes, and ExpandDims")
+@RULES.add(
+    "StridedSlice",
+    action="replaced by a slice without new axes, and ExpandDims",
+    when="It adds an axis, and two dimensions are unknown or the rank passes 6.",
+)
 def new_axes(b: RepairBuilder, node: Node, x: Value, *bounds: Value) -> Value | None:
     """The converter reshapes to make room for new axes, which it cannot with two unknown dimensions."""
     ellipsis = node.attr("ellipsis_mask")
@@ -50,7 +56,7 @@ def new_axes(b: RepairBuilder, node: Node, x: Value, *bounds: Value) -> Value | 
     return x
 
 
-@repairs("Roll", action="replaced by Gather")
+@RULES.add("Roll", action="replaced by Gather", when="The shape or the shift is dynamic. The axes must be constant.")
 def roll(b: RepairBuilder, node: Node, x: Value, shifts: Value, axes: Value) -> Value | None:
     if is_static(x.shape) and b.known(shifts) is not None:
         return None

@@ -13,7 +13,9 @@ import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
-from tfrewrite.passes.repairs.rule import repairs
+from tfrewrite.passes.rule import RuleSet
+
+RULES = RuleSet()
 
 _GONE = -LARGEST
 _LOWEST_FLOOR = -3e38  # above _GONE; the converter would drop a Maximum with that
@@ -90,9 +92,11 @@ def _first(b: RepairBuilder, value: Value, count: Value) -> Value:
     return b.op("Slice", value, [0], [count])
 
 
-@repairs(
+@RULES.add(
     *("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5"),
     action="replaced by a loop that selects as TensorFlow does",
+    when="LiteRT's op pads its result, orders equal scores differently, suppresses at the threshold, repeats boxes"
+    " without area, and suppresses outright in soft mode.",
     error=1e-6,
 )
 def suppress(b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: Value, *settings: Value) -> list[Value]:
@@ -123,7 +127,12 @@ def suppress(b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: V
     return [*results, count][: len(node.outputs)]
 
 
-@repairs("CombinedNonMaxSuppression", action="replaced by a loop that selects as TensorFlow does")
+@RULES.add(
+    "CombinedNonMaxSuppression",
+    action="replaced by a loop that selects as TensorFlow does",
+    when="Of equal scores the first wins, and TensorFlow may choose another. Scores below -1 are kept, where "
+    "TensorFlow may return a filler of class -1.",
+)
 def suppress_by_class(b: RepairBuilder, node: Node, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
     """The best boxes of all classes are those that one greedy pass finds, if each suppresses only its own class."""
     per_class, total, threshold, floor = settings

@@ -11,7 +11,9 @@ from typing import Any
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
-from tfrewrite.passes.repairs.rule import EDITED, FLOAT32, repairs
+from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
+
+RULES = RuleSet()
 
 # Above this, x * x + 1 is x * x in float32.
 _LARGE = 4096.0
@@ -37,34 +39,45 @@ def _other_leg(b: RepairBuilder, x: Value) -> Value:
     return b.op("Sqrt", b.mul(b.sub(1, x), b.add(x, 1)))
 
 
-@repairs("Softplus", action="replaced by a form that does not overflow", error=5e-7, types=FLOAT32)
+@RULES.add(
+    "Softplus",
+    action="replaced by a form that does not overflow",
+    when="It overflows from about 88 on. Not when only `Tanh` reads it, as in Mish.",
+    error=5e-7,
+    types=FLOAT32,
+)
 def softplus(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     if all(user.op == "Tanh" for user in node.outputs[0].users):  # Mish: Tanh is 1 long before the overflow
         return None
     return b.add(b.select(b.less(x, 0), 0, x), log1p(b, b.op("Exp", b.neg(b.abs(x)))))
 
 
-@repairs("IsInf", action="replaced by a comparison with the largest float", types=FLOAT32)
+@RULES.add("IsInf", action="replaced by a comparison with the largest float", when="It is always false.", types=FLOAT32)
 def is_inf(b: RepairBuilder, node: Node, x: Value) -> Value:
     return b.less(LARGEST, b.abs(x))
 
 
-@repairs("Acos", action="replaced by Atan2", error=5e-7, types=FLOAT32)
+@RULES.add("Acos", action="replaced by Atan2", error=5e-7, types=FLOAT32)
 def acos(b: RepairBuilder, node: Node, x: Value) -> Value:
     return b.op("Atan2", _other_leg(b, x), x)
 
 
-@repairs("Asin", action="replaced by Atan2", error=5e-7, types=FLOAT32)
+@RULES.add("Asin", action="replaced by Atan2", error=5e-7, types=FLOAT32)
 def asin(b: RepairBuilder, node: Node, x: Value) -> Value:
     return b.op("Atan2", x, _other_leg(b, x))
 
 
-@repairs("Atan", action="replaced by Atan2", error=5e-7, types=FLOAT32)
+@RULES.add("Atan", action="replaced by Atan2", error=5e-7, types=FLOAT32)
 def atan(b: RepairBuilder, node: Node, x: Value) -> Value:
     return b.op("Atan2", x, b.op("Fill", b.shape(x), 1.0))
 
 
-@repairs("Atan2", action="gave its operands one shape", types=FLOAT32)
+@RULES.add(
+    "Atan2",
+    action="gave its operands one shape",
+    when="Its operands differ in rank or in a dimension of 1.",
+    types=FLOAT32,
+)
 def broadcast_atan2(b: RepairBuilder, node: Node, y: Value, x: Value) -> Any:
     if y.shape == x.shape or y.shape is None or x.shape is None:
         return None
@@ -74,7 +87,9 @@ def broadcast_atan2(b: RepairBuilder, node: Node, y: Value, x: Value) -> Any:
     return EDITED
 
 
-@repairs("Tan", action="replaced by Sin over Cos", error=2e-6, types=FLOAT32)
+@RULES.add(
+    "Tan", action="replaced by Sin over Cos", when="The bound is for angles within ±100.", error=2e-6, types=FLOAT32
+)
 def tan(b: RepairBuilder, node: Node, x: Value) -> Value:
     """Near a pole LiteRT's cosine has few digits, so the angle is first brought within 45 degrees of zero."""
     quarters = b.op("Round", b.mul(x, 2 / math.pi))
@@ -84,7 +99,7 @@ def tan(b: RepairBuilder, node: Node, x: Value) -> Value:
     return b.select(b.op("Equal", b.op("FloorMod", quarters, 2), 0), b.div(sine, cosine), b.neg(b.div(cosine, sine)))
 
 
-@repairs("Cosh", "Sinh", action="replaced by Exp", error=1e-5, types=FLOAT32)
+@RULES.add("Cosh", "Sinh", action="replaced by Exp", when="They may overflow from 88 on.", error=1e-5, types=FLOAT32)
 def cosh_or_sinh(b: RepairBuilder, node: Node, x: Value) -> Value:
     root = b.op("Exp", b.mul(b.abs(x), 0.5))  # exp(|x|) would overflow before the result does
     cosh = b.add(b.mul(b.mul(root, 0.5), root), b.div(0.5, b.square(root)))
@@ -96,27 +111,27 @@ def _unless_large(b: RepairBuilder, x: Value, result: Value) -> Value:
     return b.select(b.less(x, _LARGE), result, b.add(b.op("Log", x), math.log(2)))
 
 
-@repairs("Asinh", action="replaced by Log", error=1e-6, types=FLOAT32)
+@RULES.add("Asinh", action="replaced by Log", error=1e-6, types=FLOAT32)
 def asinh(b: RepairBuilder, node: Node, x: Value) -> Value:
     size, square = b.abs(x), b.square(x)
     result = log1p(b, b.add(size, b.div(square, b.add(b.op("Sqrt", b.add(square, 1)), 1))))
     return _if_finite(b, x, _with_sign(b, _unless_large(b, size, result), x))
 
 
-@repairs("Acosh", action="replaced by Log", error=1e-6, types=FLOAT32)
+@RULES.add("Acosh", action="replaced by Log", error=1e-6, types=FLOAT32)
 def acosh(b: RepairBuilder, node: Node, x: Value) -> Value:
     excess = b.sub(x, 1)
     result = log1p(b, b.add(excess, b.op("Sqrt", b.mul(excess, b.add(x, 1)))))
     return b.select(b.less(x, 1), math.nan, _if_finite(b, x, _unless_large(b, x, result)))
 
 
-@repairs("Atanh", action="replaced by Log", error=1e-6, types=FLOAT32)
+@RULES.add("Atanh", action="replaced by Log", error=1e-6, types=FLOAT32)
 def atanh(b: RepairBuilder, node: Node, x: Value) -> Value:
     result = b.mul(b.sub(log1p(b, x), log1p(b, b.neg(x))), 0.5)
     return b.select(b.op("LessEqual", b.abs(x), 1), result, math.nan)
 
 
-@repairs("Lgamma", action="replaced by Stirling's series", error=1e-5, types=FLOAT32)
+@RULES.add("Lgamma", action="replaced by Stirling's series", when="The shape is dynamic.", error=1e-5, types=FLOAT32)
 def lgamma(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     """The converter's own expansion multiplies by zero, which it gets right only for a static shape."""
     if is_static(x.shape):

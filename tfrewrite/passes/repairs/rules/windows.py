@@ -10,7 +10,9 @@ import tensorflow as tf
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
-from tfrewrite.passes.repairs.rule import FLOAT32, Declined, repairs
+from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+
+RULES = RuleSet()
 
 
 def take_windows(
@@ -29,7 +31,7 @@ def take_windows(
     return b.gather(x, b.reshape(indices, [-1]), axis), count
 
 
-@repairs("ExtractImagePatches", action="replaced by Pad and Gather")
+@RULES.add("ExtractImagePatches", action="replaced by Pad and Gather")
 def image_patches(b: RepairBuilder, node: Node, images: Value) -> Value:
     batch, _, _, channels = b.sizes(images, 4)
     sizes, counts = node.attr("ksizes"), []
@@ -42,7 +44,15 @@ def image_patches(b: RepairBuilder, node: Node, images: Value) -> Value:
     return b.reshape(patches, [batch, *counts, b.mul(row, sizes[1])])
 
 
-@repairs("MaxPool3D", "AvgPool3D", action="replaced by two 2-D pools", error=1e-6, types=FLOAT32)
+@RULES.add(
+    "MaxPool3D",
+    "AvgPool3D",
+    action="replaced by two 2-D pools",
+    when="The window must not span the batch or the channels. With SAME, the last window must leave at most one "
+    "entry unread: beyond that TensorFlow's CPU kernel shifts the windows.",
+    error=1e-6,
+    types=FLOAT32,
+)
 def pool_3d(b: RepairBuilder, node: Node, x: Value) -> Value:
     """An average leaves padding out of its count, so it too can be taken axis by axis."""
     is_channels_first = node.attr("data_format") == "NCDHW"
@@ -70,13 +80,18 @@ def pool_3d(b: RepairBuilder, node: Node, x: Value) -> Value:
     return b.transpose(x, [0, 4, 1, 2, 3]) if is_channels_first else x
 
 
-@repairs("MaxPoolV2", action="replaced by MaxPool", types=FLOAT32)
+@RULES.add("MaxPoolV2", action="replaced by MaxPool", when="The window and strides must be constant.", types=FLOAT32)
 def max_pool_v2(b: RepairBuilder, node: Node, x: Value, window: Value, strides: Value) -> Value:
     attrs = {name: node.attr(name) for name in ("padding", "data_format")}
     return b.op("MaxPool", x, ksize=b.required(window, "window"), strides=b.required(strides, "stride"), **attrs)
 
 
-@repairs("MaxPool", action="replaced by PadV2 and MaxPool, or by Max", types=FLOAT32)
+@RULES.add(
+    "MaxPool",
+    action="replaced by PadV2 and MaxPool, or by Max",
+    when="Explicit padding, or a window over channels",
+    types=FLOAT32,
+)
 def unusual_max_pool(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     window, strides, layout = node.attr("ksize"), node.attr("strides"), node.attr("data_format")
     if node.attr("padding") == "EXPLICIT":
@@ -125,7 +140,7 @@ def _summed_at(b: RepairBuilder, values: Value, places: Value, shape: list[Opera
     return b.reshape(b.op("Slice", sums, [1], [-1]), shape)
 
 
-@repairs("MaxPoolWithArgmax", action="replaced by Gather and ArgMax", types=FLOAT32)
+@RULES.add("MaxPoolWithArgmax", action="replaced by Gather and ArgMax", types=FLOAT32)
 def max_pool_with_argmax(b: RepairBuilder, node: Node, x: Value) -> list[Value]:
     best, shape = _best_places(b, node, x)
     flat = b.sub(best, 1)
@@ -134,7 +149,9 @@ def max_pool_with_argmax(b: RepairBuilder, node: Node, x: Value) -> list[Value]:
     return [b.reshape(each, shape) for each in (_values_at(b, x, best), b.cast(flat, node.outputs[1].dtype))]
 
 
-@repairs("Dilation2D", action="replaced by Gather and Max", types=FLOAT32)
+@RULES.add(
+    "Dilation2D", action="replaced by Gather and Max", when="The size of the filter must be known.", types=FLOAT32
+)
 def dilation(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Value:
     height, width, channels = b.sizes(filters, 3)
     if not (isinstance(height, int) and isinstance(width, int)):
@@ -145,12 +162,20 @@ def dilation(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Value:
     return b.reshape(b.op("Max", b.add(values, offsets), 2), shape)
 
 
-@repairs("MaxPoolGrad", action="replaced by Gather, ArgMax and UnsortedSegmentSum", error=1e-6, types=FLOAT32)
+@RULES.add(
+    "MaxPoolGrad",
+    action="replaced by Gather, ArgMax and UnsortedSegmentSum",
+    when="NHWC, SAME or VALID",
+    error=1e-6,
+    types=FLOAT32,
+)
 def max_pool_gradient(b: RepairBuilder, node: Node, x: Value, _: Value, gradient: Value) -> Value:
     return _summed_at(b, gradient, _best_places(b, node, x)[0], b.sizes(x, 4))
 
 
-@repairs("AvgPoolGrad", action="replaced by UnsortedSegmentSum", error=1e-6, types=FLOAT32)
+@RULES.add(
+    "AvgPoolGrad", action="replaced by UnsortedSegmentSum", when="NHWC, SAME or VALID", error=1e-6, types=FLOAT32
+)
 def average_pool_gradient(b: RepairBuilder, node: Node, input_shape: Value, gradient: Value) -> Value:
     shape: list[Operand] = [b.gather(input_shape, axis) for axis in range(4)]
     places, _ = _window_places(b, node, shape, node.attr("ksize"))

@@ -1,26 +1,14 @@
-import re
-
 import tensorflow as tf
 
 import tfrewrite
-from tests.helpers import ROOT, floats, ops_in, trace
+from tests.helpers import floats, ops_in, trace
 from tests.helpers.repairs import notes_of
-from tfrewrite.passes.repairs.building import MAX_TABLE_SIZE
-from tfrewrite.passes.repairs.rules import RULES
 from tfrewrite.support import tf_private
-
-MANUAL = (ROOT / "docs" / "repairs.md").read_text(encoding="utf-8")
-
-
-def test_manual_lists_every_rule_with_its_bound():
-    rows = re.findall(r"^\| (`.*?`) \|.*\| ([\de.-]+) \|$", MANUAL, re.MULTILINE)
-    documented = [(sorted(re.findall(r"\w+", ops)), float(error)) for ops, error in rows]
-    assert sorted(documented) == sorted((sorted(rule.ops), rule.error) for rule in RULES)
-    assert f"{MAX_TABLE_SIZE:,} elements" in MANUAL
+from tfrewrite.targets.common.target import LITERT_RULES
 
 
 def test_rules_name_real_ops():
-    assert not [op for rule in RULES for op in rule.ops if tf_private.op_def(op) is None]
+    assert not [op for rule in LITERT_RULES for op in rule.ops if tf_private.op_def(op) is None]
 
 
 def test_each_repair_is_noted_once_under_the_users_node():

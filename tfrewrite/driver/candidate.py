@@ -1,0 +1,71 @@
+"""The first stages: a model is loaded, and rewritten or taken as it is."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from tfrewrite.driver import pipeline
+from tfrewrite.frontend.exporting import export_model
+from tfrewrite.frontend.formats import loading
+from tfrewrite.ir.model import Model
+from tfrewrite.ir.module import Module
+from tfrewrite.support import progress
+from tfrewrite.support.config.import_config import GraphImportConfig
+from tfrewrite.support.config.options import Options
+from tfrewrite.targets import require_known
+from tfrewrite.verifying import original
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's model, and what is asked for it."""
+
+    label: str
+    source: Model
+    config: GraphImportConfig
+    options: Options
+
+    def imported(self) -> Module:
+        """A fresh module each time, which the caller may use up."""
+        return pipeline.inspect(self.source, self.config, self.options)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The model that is checked, verified and written, as a graph and as protos."""
+
+    request: Request
+    module: Module
+    model: Model
+    is_rewritten: bool
+
+
+def load(model: Any, config: GraphImportConfig, options: Options) -> Request:
+    require_known(options.target)
+    label = os.fspath(model) if isinstance(model, str | os.PathLike) else f"<{type(model).__name__}>"
+    progress.step("reading")
+    return Request(label, loading.load(model, config, options.time_limit), config, options)
+
+
+def rewritten(request: Request) -> Candidate:
+    progress.step("rewriting")
+    module = pipeline.rewrite(request.source, request.config, request.options)
+    return Candidate(request, module, export_model(module, request.source), True)
+
+
+def as_it_is(request: Request) -> Candidate:
+    """The tools get the user's own graph, unless the import flags change it."""
+    module = request.imported()
+    model = export_model(module, request.source)
+    own = original.untouched(request.source, module)
+    if own and not module.refined_inputs and not module.has_new_interface and _is_uncut(own, model):
+        model = own
+    return Candidate(request, module, model, False)
+
+
+def _is_uncut(own: Model, exported: Model) -> bool:
+    placeholders = {f"{node.name}:0" for node in own.graph_def.node if node.op.startswith("Placeholder")}
+    inputs = [port.tensor for signature in own.signatures.values() for port in signature.inputs.values()]
+    return bool(own.saved_model) or (own.signatures == exported.signatures and placeholders.issuperset(inputs))

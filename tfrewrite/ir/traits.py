@@ -1,0 +1,61 @@
+"""What kind of op a name stands for. Every layer asks here."""
+
+from __future__ import annotations
+
+from tfrewrite.support import tf_private
+
+LOOPS = ("While", "StatelessWhile")
+IFS = ("If", "StatelessIf")
+CASES = ("Case", "StatelessCase")
+CALLS = ("StatefulPartitionedCall", "PartitionedCall")
+
+STRUCTURE = ("Placeholder", "PlaceholderWithDefault", "Const", "Identity", "IdentityN", "NoOp", *CALLS)
+"""These compute nothing, so every backend takes them."""
+PASS_THROUGH = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
+TF1_FORWARDING = ("Enter", "Switch", "Merge", "NextIteration", "Exit")
+"""They hand on their first input, into or out of a TF1 loop or cond. Each also has a form that starts with Ref."""
+
+VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
+READ_VARIABLES = frozenset(
+    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarHandleOp", "VarIsInitializedOp"}
+)
+"""Marked stateful, but dropping one changes nothing else."""
+
+_WRITING_PREFIXES = ("Assign", "ResourceScatter", "ResourceApply", "ResourceSparseApply", "ResourceStridedSliceAssign")
+_RANDOM_PREFIXES = ("Random", "StatefulUniform", "StatefulStandardNormal", "StatefulTruncatedNormal")
+_OTHER_RANDOM = ("TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial")
+
+
+def is_list_op(op: str) -> bool:
+    return op.startswith(("TensorList", "EmptyTensorList"))
+
+
+def is_list_or_array_op(op: str) -> bool:
+    """TF1's TensorArrays become lists before they are lowered."""
+    return is_list_op(op) or op.startswith("TensorArray")
+
+
+def is_dialect_op(op: str) -> bool:
+    """Such as `stablehlo.sort` or `tfl.add`: no node has that op, but one may hold or become many of them."""
+    return "." in op
+
+
+def is_custom(op: str) -> bool:
+    return not is_dialect_op(op) and not tf_private.op_def(op)
+
+
+def is_random(op: str) -> bool:
+    """Whether it draws from a generator that the runtime keeps. The stateless ops do not."""
+    return op.startswith(_RANDOM_PREFIXES) or op in _OTHER_RANDOM
+
+
+def takes_reference(op: str) -> bool:
+    op_def = tf_private.op_def(op)
+    return op_def is not None and any(arg.is_ref for arg in op_def.input_arg)
+
+
+def writes_variable(op: str) -> bool:
+    """The variable is then the first input."""
+    if takes_reference(op):
+        return op.removeprefix("Ref") not in ("Identity", "IsVariableInitialized", *TF1_FORWARDING)
+    return op.startswith(_WRITING_PREFIXES)

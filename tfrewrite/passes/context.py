@@ -1,0 +1,53 @@
+"""What a pass is, and what it is told besides the module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tfrewrite.ir.analysis.variables import Checkpoint
+from tfrewrite.ir.module import Module
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.config.import_config import GraphImportConfig
+from tfrewrite.support.config.options import Options
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a target can run."""
+
+    dynamic_shapes: bool = True
+    """Sizes that are known only at run time, such as those of a loop's chunks."""
+    select_ops: bool = False
+    """TensorFlow's own kernels, for ops that have no builtin."""
+
+
+@dataclass(frozen=True)
+class Context:
+    config: GraphImportConfig = field(default_factory=GraphImportConfig)
+    options: Options = field(default_factory=Options)
+    can: Capabilities = Capabilities()
+    rules: RuleSet = field(default_factory=RuleSet)
+    """Empty where repairs are off."""
+    checkpoint: Checkpoint | None = None
+    traced_passes: tuple[Pass, ...] = ()
+    """What the graph of a traced rule goes through before it is spliced in."""
+
+    @property
+    def optimizes_loops(self) -> bool:
+        return self.can.dynamic_shapes if self.options.optimize_loops is None else self.options.optimize_loops
+
+
+@dataclass(frozen=True)
+class Pass:
+    run: Callable[[Module, Context], bool]
+    """Returns whether it changed the graph."""
+    when: Callable[[Context], object] = lambda context: True
+    needs_facts: bool = True
+    """Whether shapes must be inferred before it."""
+    keeps_facts: bool = False
+    """Whether the facts are still complete after its changes."""
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__

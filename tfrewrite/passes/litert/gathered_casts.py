@@ -1,0 +1,42 @@
+"""The converter swaps a Cast and a Gather."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfrewrite.ir.analysis.constants import as_converted
+from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.module import Module
+from tfrewrite.passes.context import Context
+from tfrewrite.passes.repairs.applying import apply_rules
+from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.rule import EDITED, RuleSet, Stage
+
+RULES = RuleSet()
+
+_UNGATHERED = (tf.float64, tf.float16, tf.bfloat16, tf.uint16, tf.uint32, tf.uint64, tf.complex64)
+
+
+@RULES.add(
+    "GatherV2",
+    "Gather",
+    action="kept the Cast before it in place",
+    when="It reads a `Cast` from a type that the builtin lacks: the converter swaps the two.",
+    stage=Stage.LAST,
+)
+def keep_cast_before_gather(b: RepairBuilder, node: Node, params: Value, *_: Value) -> Any:
+    """The converter moves a Cast behind a Gather, even where Gather lacks the first type. It keeps max(x, x)."""
+    cast = as_converted(params).node
+    if cast.op != "Cast" or cast.inputs[0].dtype not in _UNGATHERED or b.folding.converter_folds(cast):
+        return None
+    if params.dtype not in (tf.float32, tf.int32, tf.int64):
+        return None
+    node.set_input(0, b.maximum(params, params))
+    return EDITED
+
+
+def protect_narrowing_casts(module: Module, context: Context) -> bool:
+    """Narrowing adds casts, and even without repairs must not make a model that the converter rejects."""
+    return apply_rules(module, context, RULES)

@@ -1,0 +1,91 @@
+"""A rule replaces one op by others. Rules come in sets, and a target says which sets it wants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from tfrewrite.ir.graph import Node
+
+FLOAT32 = (tf.float32,)
+
+EDITED: Any = object()
+"""What a rule returns when it has changed the graph itself, and the node stays."""
+
+_Apply = TypeVar("_Apply", bound=Callable[..., Any])
+
+
+class Declined(Exception):
+    """The node needs a repair that the rule cannot give. The message ends the sentence of a warning."""
+
+
+class Stage(Enum):
+    BEFORE_LISTS = auto()
+    """For rules that make lists, or that remove what would keep a list or a float64 alive."""
+    AFTER_LISTS = auto()
+    LAST = auto()
+    """For rules that look at what the others left, once dead code is gone."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    ops: tuple[str, ...]
+    action: str
+    apply: Callable[..., Any]
+    """Takes a builder, the node and its inputs. Returns the new outputs, EDITED, or None if nothing is wrong."""
+    error: float
+    """The bound on |result - original| / max(1, |original|). 0 is exact."""
+    types: Collection[tf.DType] | None
+    stage: Stage
+    when: str = ""
+    """For the manual: which nodes it fires on, and what it cannot cover."""
+    is_traced: bool = False
+    """Whether `apply` is a plain TensorFlow function of the op's operands and attributes."""
+
+    def takes(self, node: Node) -> bool:
+        return self.types is None or any(value.dtype in self.types for value in (*node.inputs, *node.outputs))
+
+
+class RuleSet:
+    """Rules for one op are tried in the order in which they joined the set."""
+
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self._rules = {rule.name: rule for rule in rules}
+
+    def __iter__(self) -> Iterator[Rule]:
+        return iter(self._rules.values())
+
+    def __len__(self) -> int:
+        return len(self._rules)
+
+    def __add__(self, other: RuleSet) -> RuleSet:
+        return RuleSet([*self, *other])
+
+    def at(self, stage: Stage) -> RuleSet:
+        return RuleSet(rule for rule in self if rule.stage is stage)
+
+    def add(
+        self,
+        *ops: str,
+        action: str,
+        when: str = "",
+        error: float = 0.0,
+        types: Collection[tf.DType] | None = None,
+        stage: Stage = Stage.AFTER_LISTS,
+        traced: bool = False,
+    ) -> Callable[[_Apply], _Apply]:
+        """A decorator. `action` is for the report. With `types`, the rule sees only nodes that read or make one."""
+
+        def enter(apply: _Apply) -> _Apply:
+            name = f"{apply.__module__.rpartition('.')[2]}.{apply.__name__}"
+            if name in self._rules:
+                raise ValueError(f"Two rules are called {name}.")
+            self._rules[name] = Rule(name, ops, action, apply, error, types, stage, when, traced)
+            return apply
+
+        return enter

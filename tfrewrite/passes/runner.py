@@ -1,0 +1,51 @@
+"""Runs passes in order. Between them it removes dead code and infers shapes, where a change calls for that."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable
+
+from tfrewrite.ir import verifier
+from tfrewrite.ir.module import Module
+from tfrewrite.passes.cleanup.dead_code import remove_dead_code
+from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.context import Context, Pass
+
+AfterPass = Callable[[Pass, bool, float], object]
+"""Takes the pass, whether it changed anything, and its seconds with those of the inference that it needed."""
+
+
+def run_passes(module: Module, passes: Iterable[Pass], context: Context, after: AfterPass | None = None) -> None:
+    """Leaves the module without dead code, and with current facts."""
+    is_checked, has_facts = bool(os.environ.get("TFREWRITE_VERIFY_IR")), False
+    for each in passes:
+        if not each.when(context):
+            continue
+        start = time.perf_counter()
+        if each.needs_facts and not has_facts:
+            update_facts(module)
+            has_facts = True
+        before = _structure(module) if is_checked else None
+        if changed := each.run(module, context):
+            remove_dead_code(module.graph)
+            has_facts &= each.keeps_facts
+        seconds = time.perf_counter() - start
+        if is_checked:
+            _check(module, each, before if not changed else None)
+        if after:
+            after(each, changed, seconds)
+    if not has_facts:
+        update_facts(module)
+
+
+def _structure(module: Module) -> object:
+    return {node: (node.op, *node.inputs, set(node.controls), dict(node.changed_attrs)) for node in module.graph.walk()}
+
+
+def _check(module: Module, last: Pass, unchanged: object) -> None:
+    faults = verifier.faults_of(module)
+    if unchanged is not None and unchanged != _structure(module):
+        faults.append("it changed the graph, and said that it did not")
+    if faults:
+        raise AssertionError(f"After {last.name}: {'; '.join(faults[:5])}")

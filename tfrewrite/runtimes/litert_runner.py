@@ -1,0 +1,43 @@
+"""Runs a flatbuffer in LiteRT."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from tfrewrite.runtimes.running import Feed, Runner
+from tfrewrite.support.tf_private import lite
+
+
+def litert_runner(flatbuffer: Path, quantize: str | None = None) -> Runner:
+    return Runner(f"LiteRT ({quantize})" if quantize else "LiteRT", partial(_Loaded, flatbuffer), quantize)
+
+
+class _Loaded:
+    def __init__(self, flatbuffer: Path) -> None:
+        self._interpreter = Interpreter(str(flatbuffer))
+
+    def __call__(self, feed: Feed) -> dict[str, Any]:
+        is_alias = feed.signature == "serve" and "serve" not in self._interpreter.get_signature_list()
+        key = "serving_default" if is_alias else feed.signature
+        runner = self._interpreter.get_signature_runner(key)
+        arrays = {name: _for_litert(feed.arrays[name]) for name in runner.get_input_details()}
+        try:
+            return dict(runner(**arrays))
+        except ValueError as error:  # the Python binding cannot read a tensor of no bytes
+            if "Invalid tensor size" not in str(error):
+                raise
+        return {name: self._read(key, detail) for name, detail in runner.get_output_details().items()}
+
+    def _read(self, key: str, detail: dict[str, Any]) -> Any:
+        if 0 in detail["shape"]:
+            return np.zeros(detail["shape"], detail["dtype"])
+        return lite.read_output(self._interpreter, key, detail["index"])
+
+
+def _for_litert(array: np.ndarray) -> np.ndarray:
+    return array.astype(bytes) if array.dtype == object and not array.size else array

@@ -1,0 +1,40 @@
+"""Runs a model in TensorFlow."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tfrewrite.runtimes.model_files import ModelFiles
+from tfrewrite.runtimes.running import Call, Feed, Runner
+from tfrewrite.support.tf_private import registries
+
+
+def tensorflow_runner(model: ModelFiles) -> Runner:
+    return Runner("TensorFlow", partial(_load, model))
+
+
+def _load(model: ModelFiles) -> Call:
+    """Without Grappler, which drops the checks by which a model rejects an input."""
+    registries.register_ops(model.custom_ops)
+    if model.has_objects:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        loaded = tf.saved_model.load(model.path, list(model.tags or ()))
+        return lambda feed: loaded.signatures[feed.signature](**{n: tf.constant(a) for n, a in feed.arrays.items()})
+    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+    session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+    with session.graph.as_default():
+        if model.tags is None:
+            tf.import_graph_def(model.read_graph_def(), name="")
+        else:
+            tf.compat.v1.saved_model.load(session, list(model.tags), model.path)
+
+    def run(feed: Feed) -> dict[str, Any]:
+        signature = model.signatures[feed.signature]
+        fetches = {name: port.tensor for name, port in signature.outputs.items()}
+        fed = {signature.inputs[name].tensor: array for name, array in feed.arrays.items()}
+        return dict(session.run([fetches, list(signature.controls)], fed)[0])
+
+    return run

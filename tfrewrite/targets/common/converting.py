@@ -1,0 +1,51 @@
+"""What the targets of the TFLite converter share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tfrewrite.ir.module import Signature
+from tfrewrite.runtimes import converter
+from tfrewrite.runtimes.complaints import Reply, ask
+from tfrewrite.support import progress
+from tfrewrite.targets.common import signatures
+from tfrewrite.targets.common.subject import Subject
+from tfrewrite.targets.common.target import Conversion, Flatbuffer
+
+
+def convert(subject: Subject, select_ops: bool = False) -> Conversion:
+    if subject.objection:
+        return Conversion(stopped=subject.objection)
+    progress.step("converting")
+    options, keys, settings = subject.options, signatures.to_convert(subject.module), converter.Settings(select_ops)
+    plain = _ask(subject, keys, settings, "float")
+    complaints = plain.complaints
+    if complaints and len(keys) > len(subject.distinct_signatures):  # the converter has named each node twice
+        complaints = _ask(subject, subject.distinct_signatures, settings, "distinct").complaints
+    if plain.flatbuffer is None:
+        return Conversion((), complaints, plain.stopped)
+    conversion = Conversion((Flatbuffer(plain.flatbuffer),), complaints, plain.stopped)
+    if not options.quantize or any(each.op not in options.allow_ops for each in complaints):
+        return conversion
+    progress.step("quantizing")
+    quantized = _ask(subject, keys, replace(settings, quantize=options.quantize), "quantized")
+    if quantized.flatbuffer is None:
+        return replace(conversion, stopped=quantized.stopped or "the converter cannot quantize the model")
+    return replace(
+        conversion, flatbuffers=(*conversion.flatbuffers, Flatbuffer(quantized.flatbuffer, options.quantize))
+    )
+
+
+def _ask(subject: Subject, keys: dict[str, Signature], settings: converter.Settings, name: str) -> Reply:
+    output, seconds = subject.scratch / f"{name}.tflite", subject.options.time_limit
+    return ask("the converter", converter.convert, subject.files(keys), settings, output, seconds=seconds)
+
+
+def platform_doubt(subject: Subject) -> str | None:
+    for node in subject.nodes:
+        if node.op == "XlaCallModule" and len(platforms := node.attr("platforms", [])) > 1:
+            return (
+                f"the module at {node.origin} is for several platforms ({', '.join(platforms)}), and the converter "
+                "may take the wrong one's code. Pin --input_shapes and rewrite, or pass --verify"
+            )
+    return None
