@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfrewrite
-from tests.helpers import ROOT, TESTDATA, LiteRunner, assert_same, convert, floats, trace
+from tests.helpers import ROOT, TESTDATA, LiteRunner, assert_same, convert, floats, run_cli, trace
 
 
 def test_import_is_light():
@@ -52,15 +52,29 @@ def test_check_sees_the_model_as_it_is():
 
 
 @pytest.mark.parametrize(
-    "call",
+    ("call", "error", "cause"),
     [
-        lambda: tfrewrite.rewrite(3),
-        lambda: tfrewrite.rewrite("no/such/model"),
-        lambda: tfrewrite.rewrite(TESTDATA / "lstm", "x"),
-        lambda: tfrewrite.rewrite(TESTDATA / "lstm", targte="lists"),
-        lambda: tfrewrite.check(TESTDATA / "lstm", target="onnx"),
+        (lambda: tfrewrite.rewrite(3), tfrewrite.UsageError, "not int"),
+        (lambda: tfrewrite.rewrite("no/such/model"), tfrewrite.ModelError, "Cannot read"),
+        (lambda: tfrewrite.rewrite(TESTDATA / "lstm", "x"), tfrewrite.UsageError, "GraphImportConfig"),
+        (lambda: tfrewrite.rewrite(TESTDATA / "lstm", targte="lists"), tfrewrite.UsageError, "mean 'target'"),
+        (lambda: tfrewrite.check(TESTDATA / "lstm", target="onnx"), tfrewrite.UsageError, "Unknown target"),
     ],
 )
-def test_errors_derive_from_one_class(call):
-    with pytest.raises(tfrewrite.Error):
+def test_errors_name_their_cause(call, error, cause):
+    with pytest.raises(error, match=cause):
         call()
+
+
+def test_switches_are_read_and_not_just_tested_for_truth():
+    def graph(value):
+        return tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt", optimize_loops=value).graph_def
+
+    assert graph("no") == graph(0) == graph(False) != graph(True)
+    assert not tfrewrite.GraphImportConfig.from_flags(prune_unused_nodes="false").prune_unused_nodes
+    with pytest.raises(tfrewrite.UsageError, match="True or False"):
+        graph("perhaps")
+
+
+def test_version():
+    assert run_cli("--version").out == f"tfrewrite {tfrewrite.__version__}\n" and tfrewrite.__version__[0].isdigit()

@@ -10,6 +10,8 @@ from tests.helpers.command import assert_refused, run_cli
 from tfrewrite import UsageError
 from tfrewrite.cli import flags
 
+pytestmark = pytest.mark.quick
+
 NAMES = re.findall(r"^  --(?:\[no\])?(\w+)", flags.help_text(), re.MULTILINE)
 CLEAN = ["my model", "--input_arrays=a,b", "--input_shapes=?,3:2", "--output=a b.pb", "--nooptimize_loops"]
 

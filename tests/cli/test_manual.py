@@ -36,7 +36,7 @@ def test_python_example_runs(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?:docs/)?([\w.]*)(?:#([\w-]+))?\)", PAGES[page]):
-        assert (ROOT / "docs" / target).exists(), target
+        assert (ROOT / "docs" / target).exists() or (page == "README.md" and (ROOT / target).exists()), target
         headings = re.findall(r"^#+ (.*)", PAGES.get(target or page, ""), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
 

@@ -1,6 +1,7 @@
 """What holds for the passes together."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -52,3 +53,10 @@ def test_chain_far_longer_than_the_recursion_limit():
     assert sum(node.op == "Neg" for node in result.graph_def.node) == 5000
     head = tf.compat.v1.graph_util.extract_sub_graph(result.graph_def, ["n0"])
     assert GraphRunner(head, ["n0"])(x=[1, 2])["n0"].tolist() == [-1, -3]
+
+
+def test_each_pass_is_timed_and_dumped(tmp_path):
+    outcome = run_cli(TESTDATA / "running_sum.pbtxt", "--target=lists", "--verbose", f"--dump_ir={tmp_path / 'ir'}")
+    dumps = {path.stem[3:]: path.read_text() for path in sorted((tmp_path / "ir").iterdir())}
+    assert re.findall(r"^pass (\w+): \d+ ms", outcome.err, re.MULTILINE) == list(dumps)[1:]
+    assert "TensorListSetItem" in dumps["import"] and "= TensorList" not in dumps["lower_lists"]

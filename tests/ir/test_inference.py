@@ -5,6 +5,8 @@ import tfrewrite
 from tests.helpers import GraphRunner, assert_lowers, floats, ints, ops_in, trace
 from tests.helpers import lists as L
 
+pytestmark = pytest.mark.quick
+
 
 def rewrite_pinned(program, feed, shapes):
     graph_def, config = trace(program, feed)

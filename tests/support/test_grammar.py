@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from tfrewrite import GraphImportConfig, UsageError
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("text", "shapes"),

@@ -20,7 +20,7 @@ class _Printer:
         self._labels: dict[Value | Node, str] = {}
 
     def lines(self, body: Body) -> Iterator[str]:
-        for node in body.ordered():
+        for node in body.ordered([body.exit, *body.nodes.values()]):
             if _is_inline(node):
                 continue
             call = f"{node.op}({self._operands(node)})"

@@ -1,4 +1,4 @@
-"""TFREWRITE_PROGRAMS=1000 pytest -s tests/lists/test_random_programs.py is the long mode; TFREWRITE_SEED varies it."""
+"""CONTRIBUTING.md has the long mode."""
 
 import os
 import zlib

@@ -1,3 +1,4 @@
+import pytest
 import tensorflow as tf
 
 import tfrewrite
@@ -5,6 +6,8 @@ from tests.helpers import floats, ops_in, trace
 from tests.helpers.repairs import notes_of
 from tfrewrite.support import tf_private
 from tfrewrite.targets.common.target import LITERT_RULES
+
+pytestmark = pytest.mark.quick
 
 
 def test_rules_name_real_ops():

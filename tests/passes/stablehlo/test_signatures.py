@@ -3,6 +3,8 @@ import tensorflow as tf
 
 from tfrewrite.passes.stablehlo.signatures import Type, signature_of
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("line", "args", "results"),

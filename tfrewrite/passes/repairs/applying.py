@@ -100,6 +100,7 @@ class _Repairer:
             try:
                 results = b.traced_rule(rule, node) if rule.is_traced else rule.apply(b, node, *node.inputs)
             except Declined as reason:
+                edits.roll_back()
                 self._decline(node, str(reason))
                 results = None
             if results is None:
