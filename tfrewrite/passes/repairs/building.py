@@ -30,6 +30,22 @@ MAX_TABLE_SIZE = 2**18
 _MAX_TRACED_CONSTANT = 256
 
 
+def have_one_shape(a: Value, b: Value) -> bool:
+    """Whether that is certain. Two unknown sizes may differ, unless one is known to be the other."""
+    if a is b or (a.fact.dims is not None and a.fact.dims == b.fact.dims and None not in a.fact.dims):
+        return True
+    return _is_spread_over(a, b) and _is_spread_over(b, a)
+
+
+def _is_spread_over(a: Value, b: Value) -> bool:
+    """Whether `RepairBuilder.broadcast` gave `a` the shape of `b`, which inference cannot tell."""
+    if a.node.op != "Sub" or b.node.op != "Sub":
+        return False
+    zeros, other = a.node.inputs[1], b.node.inputs[0]
+    shape = zeros.node.inputs[0].node if zeros.node.op == "Fill" else None
+    return have_one_shape(zeros, other) or (shape is not None and shape.op == "Shape" and shape.inputs[0] is other)
+
+
 class RepairBuilder(Builder):
     folding: Folding
     context: Context
@@ -169,13 +185,32 @@ class RepairBuilder(Builder):
     def transpose(self, value: Value, order: Iterable[int]) -> Value:
         return self.op("Transpose", value, list(order))
 
+    def around_axis(self, value: Value, axis: Operand) -> tuple[Value, Value]:
+        """The value as [before, along, behind] the axis, which may be known only at run time. Also the axis, from 0."""
+        shape, axis = self.shape(value), self.cast(self.tensor(axis), tf.int32)
+        axis = self.op("FloorMod", self.reshape(axis, []) if axis.rank != 0 else axis, self.dim(shape, 0))
+        if value.rank is not None and isinstance(place := axis.fact.scalar, int):
+            sizes = self.dims(value)
+            return self.reshape(
+                value, [self.product(sizes[:place]), sizes[place], self.product(sizes[place + 1 :])]
+            ), axis
+        axes = self.range(self.dim(shape, 0))
+        before, behind = (
+            self.op("Prod", self.select(each, shape, 1), 0) for each in (self.less(axes, axis), self.less(axis, axes))
+        )
+        return self.reshape(value, [before, self.gather(shape, axis), behind]), axis
+
+    def shaped_like(self, value: Value, other: Value) -> Value:
+        """A reshape that keeps the other's static dimensions for the converter."""
+        return self.reshape(value, self.shape(other) if other.rank is None else self.dims(other))
+
     def zeros_like(self, value: Value) -> Value:
         """Not ZerosLike, which the converter drops from a sum that it should broadcast."""
         return self.zeros(self.shape(value), value.dtype)
 
     def broadcast(self, a: Value, b: Value) -> tuple[Value, Value]:
         """Two floats in their common shape. Subtracting zero keeps every value, and -0 too."""
-        if a.fact.dims is not None and a.fact.dims == b.fact.dims:
+        if have_one_shape(a, b):
             return a, b
         return self.sub(a, self.zeros_like(b)), self.sub(b, self.zeros_like(a))
 

@@ -217,7 +217,8 @@ def exp_or_log(b: RepairBuilder, node: Node, x: Value) -> Value:
     if node.op == "Log":
         return join(b, Parts(b.op("Log", _magnitude(b, parts)), _angle(b, parts)))
     radius = b.op("Exp", parts.real)
-    return join(b, Parts(b.mul(radius, b.op("Cos", parts.imag)), b.mul(radius, b.op("Sin", parts.imag))))
+    imag = b.select(b.op("Equal", parts.imag, 0), parts.imag, b.mul(radius, b.op("Sin", parts.imag)))  # not inf * 0
+    return join(b, Parts(b.mul(radius, b.op("Cos", parts.imag)), imag))
 
 
 @RULES.add("Sqrt", "Pow", action="computed from real and imaginary parts", when="Complex", error=1e-5, types=COMPLEX64)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.ir.builder import Operand
-from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs import plain
 from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
 
@@ -18,9 +17,9 @@ RULES = RuleSet()
 _NUMBERS = (tf.float32, tf.int32, tf.int64)
 
 
-@RULES.add("ClipByValue", action="replaced by Minimum and Maximum", when="The shape is dynamic.", types=_NUMBERS)
-def clip_by_value(b: RepairBuilder, node: Node, x: Value, low: Value, high: Value) -> Value | None:
-    return None if is_static(x.shape) else b.clip(x, low, high)
+@RULES.add("ClipByValue", action="replaced by Minimum and Maximum", types=_NUMBERS)
+def clip_by_value(b: RepairBuilder, node: Node, x: Value, low: Value, high: Value) -> Value:
+    return b.clip(x, low, high)
 
 
 @RULES.add("ApproximateEqual", action="replaced by Sub, Abs and Less", types=FLOAT32)
@@ -55,29 +54,19 @@ def diagonal(b: RepairBuilder, node: Node, x: Value, *band: Value) -> Value:
     return b.gather(b.reshape(x, [*batch, b.mul(rows, columns)]), places, len(batch))
 
 
-@RULES.add(
-    "Cumprod",
-    action="replaced by a loop of log2(n) products",
-    when="The axis must be constant.",
-    error=1e-5,
-    types=FLOAT32,
-)
-def cumulative_product(b: RepairBuilder, node: Node, x: Value, axis_value: Value) -> Value:
-    sizes = b.sizes(x)
-    axis = b.required(axis_value, "axis") % len(sizes)
-    length = b.tensor(sizes[axis])
-    places, direction = b.range(length), 1 if node.attr("reverse") else -1
+@RULES.add("Cumprod", action="replaced by a loop", error=1e-6, types=_NUMBERS)
+def cumulative_product(b: RepairBuilder, node: Node, x: Value, axis: Value) -> Value:
+    """In the kernel's order: any other may overflow in a partial product, and then multiply that by zero."""
+    folded, _ = b.around_axis(x, axis)
+    (products,) = b.trace(_running_products, folded, exclusive=node.attr("exclusive"), reverse=node.attr("reverse"))
+    return b.shaped_like(products, x)
 
-    def shifted(b: Any, x: Value, distance: Operand) -> Value:
-        """Each entry's predecessor at this distance, or 1."""
-        wanted = b.add(b.capture(places), b.mul(distance, direction))
-        sources = b.clip(wanted, 0, b.sub(b.capture(length), 1))
-        exists = b.reshape(b.op("Equal", wanted, sources), [-1] + [1] * (len(sizes) - axis - 1))
-        return b.select(exists, b.gather(x, sources, axis), 1.0)
 
-    _, result = b.loop(
-        [1, shifted(b, x, 1) if node.attr("exclusive") else x],
-        lambda test, now: test.op("Less", now[0], test.capture(length)),
-        lambda step, now: [step.mul(now[0], 2), step.mul(now[1], shifted(step, now[1], now[0]))],
-    )
-    return b.reshape(result, sizes)
+def _running_products(x: Any, exclusive: bool, reverse: bool) -> Any:
+    before, length, behind = plain.sizes(x)
+    # One more column and one more step keep every tensor of the loop from being empty.
+    rows = tf.reshape(tf.transpose(x, [1, 0, 2]), [length, before * behind])
+    rows = tf.pad(rows, [[0, 1] if reverse else [1, 0], [0, 1]], constant_values=1)
+    products = tf.scan(tf.multiply, rows, tf.ones(tf.shape(rows)[1:], x.dtype), reverse=reverse)
+    products = tf.slice(products, [int(exclusive == reverse), 0], [length, before * behind])
+    return tf.transpose(tf.reshape(products, [length, before, behind]), [1, 0, 2])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.facts import is_static
@@ -75,19 +76,23 @@ def strided_slice_gradient(b: RepairBuilder, node: Node, shape: Value, *rest: Va
     "DynamicStitch",
     "ParallelDynamicStitch",
     action="replaced by UnsortedSegmentMax and Gather",
-    when="Indices or shapes are dynamic.",
+    when="Indices or shapes are dynamic, or the indices repeat or leave gaps.",
 )
 def stitch(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
-    """The last of equal indices wins."""
+    """The last of equal indices wins, and a row that no index names is zero."""
     indices, data = inputs[: node.attr("N")], inputs[node.attr("N") :]
-    is_constant = all(b.known(each) is not None for each in indices)
-    if node.op == "DynamicStitch" and is_constant and all(is_static(each.shape) for each in data):
-        return None
+    known = [b.known(each) for each in indices]
+    if node.op == "DynamicStitch" and all(each is not None for each in known) and all(is_static(x.shape) for x in data):
+        named = np.concatenate([each.ravel() for each in known])
+        if np.array_equal(np.sort(named), np.arange(named.size)):
+            return None
     row = b.op("Slice", b.shape(data[0]), [b.op("Rank", indices[0])], [-1])
     rows = b.concat([b.reshape(each, b.concat([[b.op("Size", at)], row])) for at, each in zip(indices, data)])
     places = b.concat([b.reshape(each, [-1]) for each in indices])
     count = b.add(b.op("Max", b.concat([places, [-1]]), 0), 1)
-    return b.gather(rows, b.maximum(b.op("UnsortedSegmentMax", b.range(b.dim(places, 0)), places, count), 0))
+    rows = b.concat([b.zeros(b.concat([[1], row]), rows.dtype), rows])
+    sources = b.op("UnsortedSegmentMax", b.add(b.range(b.dim(places, 0)), 1), places, count)
+    return b.gather(rows, b.maximum(sources, 0))
 
 
 @RULES.add(
@@ -104,15 +109,24 @@ def activation_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value)
         "LeakyReluGrad": lambda: b.select(b.less(0, x), 1.0, node.attr("alpha")),
         "EluGrad": lambda: b.select(b.less(x, 0), b.add(x, 1), 1),
         "SeluGrad": lambda: b.select(b.less(x, 0), b.add(x, _SELU_SCALE * _SELU_ALPHA), _SELU_SCALE),
-        "SoftplusGrad": lambda: b.op("Sigmoid", x),
+        "SoftplusGrad": lambda: b.op("Sigmoid", b.clip(x, -104, 104)),  # LiteRT's is NaN for huge numbers
         "SoftsignGrad": lambda: b.div(1, b.square(b.add(b.abs(x), 1))),
     }
     return b.mul(gradient, slopes[node.op]())
 
 
-@RULES.add("ReciprocalGrad", "InvGrad", action="replaced by the derivative", error=1e-6, types=FLOAT32)
-def reciprocal_gradient(b: RepairBuilder, node: Node, y: Value, gradient: Value) -> Value:
-    return b.neg(b.mul(gradient, b.square(y)))
+@RULES.add(
+    "ReciprocalGrad", "InvGrad", "SqrtGrad", "RsqrtGrad", action="replaced by the derivative", error=1e-6, types=FLOAT32
+)
+def power_gradient(b: RepairBuilder, node: Node, y: Value, gradient: Value) -> Value:
+    """A zero gradient stays zero, even where the derivative is infinite."""
+    if node.op == "SqrtGrad":
+        product = b.div(b.mul(gradient, 0.5), y)
+    elif node.op == "RsqrtGrad":
+        product = b.mul(b.mul(b.square(y), -0.5), b.mul(y, gradient))
+    else:
+        product = b.neg(b.mul(gradient, b.square(y)))
+    return b.select(b.op("Equal", gradient, 0), 0, product)
 
 
 @RULES.add(

@@ -26,6 +26,8 @@ def _widened(b: RepairBuilder, node: Node) -> list[Value] | None:
         return None
     wide = _WIDER[narrow]
     results = b.like(node, [b.cast(x, wide) if x.dtype == narrow else x for x in node.inputs], narrow, wide)
+    if node.op in ("Max", "Min"):  # of no elements, they give the end of their type's range
+        results = [b.clip(results[0], narrow.min, narrow.max)]
     return [b.cast(new, old.dtype) for new, old in zip(results, node.outputs)]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
+from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder, have_one_shape
 from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -75,13 +75,11 @@ def atan(b: RepairBuilder, node: Node, x: Value) -> Value:
 @RULES.add(
     "Atan2",
     action="gave its operands one shape",
-    when="Its operands differ in rank or in a dimension of 1.",
+    when="Its operands may differ in shape: the builtin does not broadcast.",
     types=FLOAT32,
 )
 def broadcast_atan2(b: RepairBuilder, node: Node, y: Value, x: Value) -> Any:
-    if y.shape == x.shape or y.shape is None or x.shape is None:
-        return None
-    if y.rank == x.rank and not any(1 in pair and pair != (1, 1) for pair in zip(y.shape, x.shape)):
+    if have_one_shape(y, x):
         return None
     node.set_inputs(b.broadcast(y, x))
     return EDITED
@@ -108,7 +106,8 @@ def cosh_or_sinh(b: RepairBuilder, node: Node, x: Value) -> Value:
 
 
 def _unless_large(b: RepairBuilder, x: Value, result: Value) -> Value:
-    return b.select(b.less(x, _LARGE), result, b.add(b.op("Log", x), math.log(2)))
+    """LiteRT's Log takes the largest floats for infinite, so it gets a quarter."""
+    return b.select(b.less(x, _LARGE), result, b.add(b.op("Log", b.mul(x, 0.25)), math.log(8)))
 
 
 @RULES.add("Asinh", action="replaced by Log", error=1e-6, types=FLOAT32)
@@ -145,5 +144,6 @@ def lgamma(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     main = b.mul(b.sub(z, 0.5), b.sub(b.op("Log", z), 1))
     positive = b.sub(b.add(main, b.add(series, math.log(2 * math.pi) / 2 - 0.5)), b.op("Log", steps))
     sine = b.op("Sin", b.mul(b.abs(b.sub(x, b.op("Round", x))), math.pi))
-    reflected = b.sub(b.sub(math.log(math.pi), positive), b.add(b.op("Log", size), b.op("Log", sine)))
+    unless_pole = b.select(b.less(0, sine), positive, 0)  # or an overflow would cancel the pole's infinity
+    reflected = b.sub(b.sub(math.log(math.pi), unless_pole), b.op("Log", b.mul(size, sine)))
     return _if_finite(b, size, b.select(b.less(x, 0), reflected, positive))

@@ -131,6 +131,9 @@ def _best_places(b: RepairBuilder, node: Node, x: Value) -> tuple[Value, list[Op
     """Where the first maximum of each window is."""
     places, shape = _window_places(b, node, b.sizes(x, 4), node.attr("ksize"))
     count, size = b.sizes(places, 2)
+    # Padding reads its window's first entry again, so that it cannot win even against -inf.
+    is_inside = b.less(0, places)
+    places = b.select(is_inside, places, b.op("Min", b.select(is_inside, places, tf.int32.max), 1, keep_dims=True))
     best = b.op("ArgMax", _values_at(b, x, places), 1, output_type=tf.int32)
     return b.gather(b.reshape(places, [-1]), b.add(b.mul(b.range(count), size), best)), shape
 
@@ -157,9 +160,10 @@ def dilation(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Value:
     if not (isinstance(height, int) and isinstance(width, int)):
         raise Declined("the size of its filter is unknown")
     places, shape = _window_places(b, node, b.sizes(x, 4), [1, height, width, 1], node.attr("rates"))
-    values = b.reshape(_values_at(b, x, places), [b.product(shape[:3]), channels, height * width])
+    places = b.reshape(places, [b.product(shape[:3]), channels, height * width])
     offsets = b.transpose(b.reshape(filters, [height * width, channels]), [1, 0])
-    return b.reshape(b.op("Max", b.add(values, offsets), 2), shape)
+    values = b.select(b.less(0, places), b.add(_values_at(b, x, places), offsets), -LARGEST)
+    return b.reshape(b.op("Max", values, 2), shape)
 
 
 @RULES.add(
