@@ -9,6 +9,7 @@ from types import ModuleType
 
 from tfrewrite.passes import litert
 from tfrewrite.passes.repairs import rules
+from tfrewrite.passes.rule import ANY_OP
 
 _INTRODUCTION = """\
 # Rules
@@ -34,7 +35,10 @@ def _section(topic: ModuleType) -> Iterator[str]:
     yield from ("", f"### {title}", "", inspect.getdoc(topic) or "", "")
     yield from ("| Ops | When | What is done | Error |", "|---|---|---|---|")
     for rule in topic.RULES:
-        ops, error = " ".join(f"`{op}`" for op in rule.ops), f"{rule.error:g}".replace("e-0", "e-")
+        ops, error = (
+            " ".join("Any" if op == ANY_OP else f"`{op}`" for op in rule.ops),
+            f"{rule.error:g}".replace("e-0", "e-"),
+        )
         yield f"| {' | '.join(cell.replace('|', '&#124;') for cell in (ops, rule.when, rule.action, error))} |"
 
 

@@ -13,6 +13,9 @@ from tfrewrite.ir.graph import Node
 
 FLOAT32 = (tf.float32,)
 
+ANY_OP = "*"
+"""In place of op names, for a rule that goes by types or attributes."""
+
 EDITED: Any = object()
 """What a rule returns when it has changed the graph itself, and the node stays."""
 
@@ -46,9 +49,12 @@ class Rule:
     """For the manual: which nodes it fires on, and what it cannot cover."""
     is_traced: bool = False
     """Whether `apply` is a plain TensorFlow function of the op's operands and attributes."""
+    only_if: Callable[[Node], bool] | None = None
+    """A quick look at the node, before any work is done for it."""
 
     def takes(self, node: Node) -> bool:
-        return self.types is None or any(value.dtype in self.types for value in (*node.inputs, *node.outputs))
+        has_type = self.types is None or any(value.dtype in self.types for value in (*node.inputs, *node.outputs))
+        return has_type and (self.only_if is None or self.only_if(node))
 
 
 class RuleSet:
@@ -78,6 +84,7 @@ class RuleSet:
         types: Collection[tf.DType] | None = None,
         stage: Stage = Stage.AFTER_LISTS,
         traced: bool = False,
+        only_if: Callable[[Node], bool] | None = None,
     ) -> Callable[[_Apply], _Apply]:
         """A decorator. `action` is for the report. With `types`, the rule sees only nodes that read or make one."""
 
@@ -85,7 +92,7 @@ class RuleSet:
             name = f"{apply.__module__.rpartition('.')[2]}.{apply.__name__}"
             if name in self._rules:
                 raise ValueError(f"Two rules are called {name}.")
-            self._rules[name] = Rule(name, ops, action, apply, error, types, stage, when, traced)
+            self._rules[name] = Rule(name, ops, action, apply, error, types, stage, when, traced, only_if)
             return apply
 
         return enter

@@ -1,4 +1,4 @@
-"""The converter swaps a Cast and a Gather."""
+"""The converter swaps a Cast with a Gather or a broadcast."""
 
 from __future__ import annotations
 
@@ -34,6 +34,22 @@ def keep_cast_before_gather(b: RepairBuilder, node: Node, params: Value, *_: Val
     if params.dtype not in (tf.float32, tf.int32, tf.int64):
         return None
     node.set_input(0, b.maximum(params, params))
+    return EDITED
+
+
+@RULES.add(
+    "Cast",
+    action="stayed behind its broadcast",
+    when="It casts a broadcast to a type that `BroadcastTo` lacks: the converter swaps the two.",
+    stage=Stage.LAST,
+    only_if=lambda node: (
+        node.outputs[0].dtype in _UNGATHERED and node.inputs[0].dtype in (tf.float32, tf.int32, tf.int64)
+    ),
+)
+def keep_cast_behind_broadcast(b: RepairBuilder, node: Node, x: Value) -> Any:
+    if as_converted(x).node.op not in ("BroadcastTo", "OnesLike", "ZerosLike"):
+        return None
+    node.set_input(0, b.maximum(x, x))
     return EDITED
 
 

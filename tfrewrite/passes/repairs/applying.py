@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from tfrewrite.ir import journal
 from tfrewrite.ir.analysis.constants import Folding, Variables
 from tfrewrite.ir.analysis.variables import FrozenVariables
@@ -13,7 +11,7 @@ from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.repairs.tracing import Tracer
-from tfrewrite.passes.rule import EDITED, Declined, Rule, RuleSet, Stage
+from tfrewrite.passes.rule import ANY_OP, EDITED, Declined, Rule, RuleSet, Stage
 from tfrewrite.support.diagnostics import Repair
 
 MAX_DEPTH = 24
@@ -59,13 +57,16 @@ class _Repairer:
         self._module, self._context, self._folding = module, context, folding
         self._tracer = Tracer(context)
         self._firings = 0
-        self._rules: dict[str, list[Rule]] = defaultdict(list)
-        for rule in rules:
-            for op in rule.ops:
-                self._rules[op].append(rule)
+        self._rules = rules
+        self._rules_by_op: dict[str, list[Rule]] = {}
+
+    def _rules_for(self, node: Node) -> list[Rule]:
+        if node.op not in self._rules_by_op:
+            self._rules_by_op[node.op] = [rule for rule in self._rules if node.op in rule.ops or ANY_OP in rule.ops]
+        return [rule for rule in self._rules_by_op[node.op] if rule.takes(node)]
 
     def repair_within_budget(self, node: Node) -> Rule | None:
-        if node.op not in self._rules:
+        if not self._rules_for(node):
             return None
         self._firings = 0
         with journal.transaction() as edits:
@@ -78,7 +79,7 @@ class _Repairer:
 
     def _repair(self, node: Node, depth: int) -> Rule | None:
         """The rule that fired. The nodes that it adds are repaired in turn, so a rule may use any op."""
-        rules = [rule for rule in self._rules.get(node.op, ()) if rule.takes(node)]
+        rules = self._rules_for(node)
         if not rules or self._folding.converter_folds(node):
             return None
         for rule in rules:

@@ -1,20 +1,23 @@
 """Builtin forms for the ops that TFLite lacks, one topic a file."""
 
 from tfrewrite.passes.repairs.rules import (
+    aliases,
     audio,
+    bits,
     cells,
     complex_values,
     composites,
     convolutions,
     debugging,
+    einsum,
     error_function,
     fourier,
     gradients,
     high_ranks,
     integers,
+    other_types,
     sampling,
     slicing,
-    small_types,
     suppression,
     transcendental,
     windows,
@@ -23,12 +26,15 @@ from tfrewrite.passes.rule import RuleSet
 
 # Rules for one op are tried in this order.
 TOPICS = (
+    aliases,
     audio,
+    bits,
     cells,
     complex_values,
     composites,
     convolutions,
     debugging,
+    einsum,
     error_function,
     fourier,
     gradients,
@@ -36,9 +42,9 @@ TOPICS = (
     integers,
     sampling,
     slicing,
-    small_types,
     suppression,
     transcendental,
     windows,
+    other_types,  # last: it takes what no rule of the op's own has taken
 )
 BUILTIN_FORMS = RuleSet(rule for topic in TOPICS for rule in topic.RULES)

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs import builtin_table, plain
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.rule import RuleSet, Stage
+from tfrewrite.passes.rule import Declined, RuleSet, Stage
 
 RULES = RuleSet()
 
-_INT32 = (tf.int32,)
 _DIVIDED_TYPES = (tf.int32, tf.int64)
+
+
+def _lacks_integers(node: Node) -> bool:
+    dtype = node.attr("T")
+    return dtype.is_integer and dtype not in (builtin_table.native_types(node.op, "T") or ())
+
+
+def _reads_int64(node: Node) -> bool:
+    return node.attr("T") == tf.int64
 
 
 @RULES.add(
@@ -69,32 +80,81 @@ def truncate_mod(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.select(has_wrong_sign, b.sub(rest, y), rest)
 
 
-@RULES.add("BitwiseAnd", "BitwiseOr", action="replaced by BitwiseXor and sums", when="int32", types=_INT32)
-def and_or(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
-    """x + y is xor + 2 * and. Halves cannot overflow, and the lowest bit is put back."""
-    differing = b.op("BitwiseXor", x, y)
-    half_x, half_y, half_differing = (b.op("RightShift", each, 1) for each in (x, y, differing))
-    lowest = b.minimum(b.op("FloorMod", x, 2), b.op("FloorMod", y, 2))
-    common = b.add(b.sub(b.add(half_x, half_y), half_differing), lowest)
-    return common if node.op == "BitwiseAnd" else b.op("BitwiseXor", differing, common)
-
-
-@RULES.add("Invert", action="replaced by BitwiseXor", when="int32", types=_INT32)
-def invert(b: RepairBuilder, node: Node, x: Value) -> Value:
-    return b.op("BitwiseXor", x, -1)
-
-
-@RULES.add("LeftShift", action="replaced by Mul", when="int32", types=_INT32)
-def left_shift(b: RepairBuilder, node: Node, x: Value, bits: Value) -> Value:
-    return b.mul(x, b.gather(b.table(1 << np.arange(32)), b.clip(bits, 0, 31)))
+@RULES.add(
+    *("Abs", "Sign", "Relu6", "Round", "BiasAdd", "BiasAddV1"),
+    action="replaced by its form for integers",
+    when="Integers that the builtin lacks",
+    only_if=lambda node: _lacks_integers(node) and node.attr("data_format", "NHWC") == "NHWC",
+)
+def on_integers(b: RepairBuilder, node: Node, x: Value, *bias: Value) -> Value:
+    forms = {
+        "Abs": lambda: b.maximum(x, b.neg(x)),
+        "Sign": lambda: b.clip(x, -1, 1),
+        "Relu6": lambda: b.clip(x, 0, 6),
+        "Round": lambda: x,
+    }
+    return b.add(x, *bias) if bias else forms[node.op]()
 
 
 @RULES.add(
-    "FloorDiv", action="computed in int32, and fails at run time for larger numbers", when="int64", types=(tf.int64,)
+    "Minimum",
+    action="replaced by Select",
+    when="Of integers and 6: with a Maximum, the converter makes a Relu6 of it, which takes no integers.",
+    only_if=lambda node: node.attr("T") in _DIVIDED_TYPES and any(x.fact.items == (6,) for x in node.inputs),
 )
-def divide_int64(b: RepairBuilder, node: Node, *operands: Value) -> Value:
-    """Mostly an ArgMax that is taken apart into row and column. The range leaves out -2**31, which -1 overflows."""
-    limit = 2**31 - 1
-    is_bad = b.either(*(b.any(b.either(b.less(each, -limit), b.less(limit, each))) for each in operands))
-    x, y = (b.cast(each, tf.int32) for each in operands)
-    return b.cast(b.op("FloorDiv", b.add(x, b.guarded(0, is_bad)), y), tf.int64)
+def at_most_six(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
+    return b.select(b.less(x, y), x, y)
+
+
+@RULES.add(
+    "ArgMax",
+    "ArgMin",
+    action="looked for the extreme value",
+    when="Integers beyond int32",
+    only_if=lambda node: node.attr("T") in (tf.uint32, tf.int64, tf.uint64),
+)
+def place_of_extreme(b: RepairBuilder, node: Node, x: Value, axis: Value) -> Value:
+    is_extreme = b.op("Equal", x, b.op(node.op.removeprefix("Arg"), x, axis, keep_dims=True))
+    return b.op("ArgMax", b.cast(is_extreme, tf.int32), axis, output_type=node.attr("output_type"))
+
+
+@RULES.add("Split", "Unpack", action="replaced by SplitV or Gather", when="int64", only_if=_reads_int64)
+def split_int64(b: RepairBuilder, node: Node, *inputs: Value) -> list[Value]:
+    x, count = inputs[-1], len(node.outputs)
+    if node.op == "Split":
+        shape = b.shape(x)
+        size = b.op("FloorDiv", b.gather(shape, b.op("FloorMod", inputs[0], b.dim(shape, 0))), count)
+        return b.node("SplitV", x, [size] * count, inputs[0], num_split=count).outputs
+    shape, axis = b.shape(x), node.attr("axis")
+    is_bad = b.op("NotEqual", b.gather(shape, b.op("FloorMod", axis, b.dim(shape, 0))), count)
+    return [b.gather(x, b.guarded(place, is_bad), axis) for place in range(count)]
+
+
+@RULES.add(
+    *("MatMul", "BatchMatMul", "BatchMatMulV2"),
+    action="replaced by a loop of outer products",
+    when="Integers",
+    only_if=_lacks_integers,
+)
+def integer_product(b: RepairBuilder, node: Node, x: Value, y: Value) -> list[Value]:
+    """A float product would round."""
+    flips = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+    if node.op == "MatMul":
+        x, y = (b.reshape(each, b.sizes(each, 2)) for each in (x, y))
+    if x.rank is None or y.rank is None:
+        raise Declined("the rank of its input is unknown")
+    return b.trace(_sum_of_outer_products, x, y, flip_x=node.attr(flips[0]), flip_y=node.attr(flips[1]))
+
+
+def _sum_of_outer_products(x: Any, y: Any, flip_x: bool, flip_y: bool) -> Any:
+    x_axis, y_axis = x.shape.rank - 1 - flip_x, y.shape.rank - 2 + flip_y
+
+    def step(k: Any, total: Any) -> tuple[Any, Any]:
+        return k + 1, total + tf.expand_dims(tf.gather(x, k, axis=x_axis), -1) * tf.expand_dims(
+            tf.gather(y, k, axis=y_axis), -2
+        )
+
+    outer = tf.expand_dims(tf.reduce_sum(x, x_axis), -1) + tf.expand_dims(tf.reduce_sum(y, y_axis), -2)
+    depth = tf.maximum(tf.shape(x)[x_axis], tf.shape(y)[y_axis])  # if they differ, a Gather fails
+    _, total = tf.while_loop(lambda k, _: k < depth, step, (0, tf.zeros(plain.sizes(outer), x.dtype)))
+    return tf.reshape(total, plain.sizes(outer))
