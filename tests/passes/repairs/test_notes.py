@@ -4,6 +4,7 @@ import tensorflow as tf
 import tfrewrite
 from tests.helpers import floats, ops_in, trace
 from tests.helpers.repairs import notes_of
+from tfrewrite.passes.rule import ANY_OP
 from tfrewrite.support import tf_private
 from tfrewrite.targets.common.target import LITERT_RULES
 
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.quick
 
 
 def test_rules_name_real_ops():
-    assert not [op for rule in LITERT_RULES for op in rule.ops if tf_private.op_def(op) is None]
+    assert not [op for rule in LITERT_RULES for op in rule.ops if op != ANY_OP and tf_private.op_def(op) is None]
 
 
 def test_each_repair_is_noted_once_under_the_users_node():
