@@ -37,11 +37,12 @@ def test_json_report():
 
 def test_what_remains_is_listed_and_the_model_is_still_written(tmp_path):
     def program(x):
-        return tf.map_fn(lambda row: tf.math.zeta(row, row), x), tf.math.zeta(x, x + 1), tf.math.special.spence(x)
+        spence = tf.math.special.spence
+        return tf.map_fn(spence, x), spence(x), tf.raw_ops.IgammaGradA(a=x, x=x)
 
     (tmp_path / "m.pb").write_bytes(trace(program, {"x": floats(2, 2)})[0].SerializeToString())
     outcome = run_cli(tmp_path / "m.pb", f"--output={tmp_path / 'out.pb'}")
-    first = f"{tmp_path / 'm.pb'}: 3 operations are unsupported for tflite: Spence (count: 1); Zeta (count: 2)"
+    first = f"{tmp_path / 'm.pb'}: 3 operations are unsupported for tflite: IgammaGradA (count: 1); Spence (count: 2)"
     assert (outcome.code, outcome.out.splitlines()[0]) == (1, first)
     assert (tmp_path / "out.pb").exists()
 

@@ -35,18 +35,20 @@ def call(text, x, platforms=("CPU",)):
 
 @pytest.fixture(scope="module")
 def sorting(tmp_path_factory):
-    return save_program(tmp_path_factory.mktemp("sorting") / "m", lambda x: tf.math.zeta(x, call(TWO_SORTS, x)), x=[4])
+    return save_program(
+        tmp_path_factory.mktemp("sorting") / "m", lambda x: tf.math.special.spence(call(TWO_SORTS, x)), x=[4]
+    )
 
 
 @pytest.mark.parametrize("flags", [["--check"], []])
 def test_ops_are_counted_under_their_module(sorting, flags):
     code, report = run_json(sorting, *flags)
-    assert (code, counts(report)) == (1, {"Zeta": 1, "stablehlo.sort": 2})
+    assert (code, counts(report)) == (1, {"Spence": 1, "stablehlo.sort": 2})
     assert {node["name"] for node in report["unsupported"][1]["nodes"]} == {"jitted"}
 
 
 def test_supported_ops_file_looks_inside(sorting, tmp_path):
-    (tmp_path / "ops").write_text("Zeta\nXlaCallModule\nstablehlo.sine\nstablehlo.compare\n")
+    (tmp_path / "ops").write_text("Spence\nXlaCallModule\nstablehlo.sine\nstablehlo.compare\n")
     assert counts(run_json("--check", sorting, f"--supported_ops_file={tmp_path / 'ops'}")[1]) == {"stablehlo.sort": 2}
 
 

@@ -9,8 +9,8 @@ from tests.helpers.command import counts, run_cli, run_json, save_program
 
 
 def mixed(x):
-    looped = tf.map_fn(lambda row: tf.math.zeta(row, row + 1, name="inner"), x)
-    return looped + tf.math.zeta(x, x, name="outer") + tf.math.erf(x)
+    looped = tf.map_fn(lambda row: tf.raw_ops.Spence(x=row, name="inner"), x)
+    return looped + tf.raw_ops.Spence(x=x, name="outer") + tf.math.erf(x)
 
 
 @pytest.fixture(scope="module")
@@ -21,35 +21,35 @@ def blocked(tmp_path_factory):
 def test_lists_do_not_hide_the_other_blockers(blocked):
     code, report = run_json("--check", blocked)
     assert (code, report["status"]) == (1, "unsupported")
-    assert {"Erf": 1, "Zeta": 2, "TensorListReserve": 1}.items() <= counts(report).items()
+    assert {"Erf": 1, "Spence": 2, "TensorListReserve": 1}.items() <= counts(report).items()
     entries = {entry["op"]: entry for entry in report["unsupported"]}
-    assert sorted(node["name"] for node in entries["Zeta"]["nodes"]) == ["map/while/inner", "outer"]
+    assert sorted(node["name"] for node in entries["Spence"]["nodes"]) == ["map/while/inner", "outer"]
     assert "without --check" in entries["TensorListReserve"]["hint"]
-    assert "without --check" not in entries["Zeta"]["hint"]
+    assert "without --check" not in entries["Spence"]["hint"]
 
 
 def test_users_own_names_survive_the_rewrite(blocked):
     _, report = run_json(blocked, "--norepair_ops")
-    assert counts(report) == {"Erf": 1, "Zeta": 2}
+    assert counts(report) == {"Erf": 1, "Spence": 2}
     inner = next(node for node in report["unsupported"][1]["nodes"] if node["name"] == "map/while/inner")
     assert inner["calls"][-1] == "map/while" and "while_body" in inner["function"]
     assert inner["types"] == ["float32[?]", "float32[?]"]
 
 
 def test_one_example_of_each_op_unless_verbose(blocked):
-    assert run_cli(blocked).out.count("  Zeta(") == 1
-    assert run_cli(blocked, "--verbose").out.count("  Zeta(") == 2
+    assert run_cli(blocked).out.count("  Spence(") == 1
+    assert run_cli(blocked, "--verbose").out.count("  Spence(") == 2
 
 
 def test_flex_takes_lists_and_select_ops(blocked):
-    assert counts(run_json("--check", blocked, "--target=flex")[1]) == {"Zeta": 2}
+    assert counts(run_json("--check", blocked, "--target=flex")[1]) == {"Spence": 2}
 
 
 def test_allowed_ops_are_reported_and_do_not_fail(blocked):
-    code, report = run_json(blocked, "--norepair_ops", "--allow_ops=tf.Zeta, FlexErf,")
-    assert (code, report["status"], counts(report)) == (0, "ok", {"Erf": 1, "Zeta": 2})
+    code, report = run_json(blocked, "--norepair_ops", "--allow_ops=tf.Spence, FlexErf,")
+    assert (code, report["status"], counts(report)) == (0, "ok", {"Erf": 1, "Spence": 2})
     assert all(entry["allowed"] for entry in report["unsupported"])
-    assert run_cli(blocked, "--norepair_ops", "--allow_ops=Zeta").code == 1
+    assert run_cli(blocked, "--norepair_ops", "--allow_ops=Spence").code == 1
 
 
 def test_a_refused_list_is_never_exit_0_with_nothing_written(tmp_path):
@@ -70,11 +70,11 @@ def test_supported_ops_file(tmp_path):
 def test_no_alarm_for_what_the_converter_folds_drops_or_fuses(tmp_path):
     root = tf.Module()
     root.weight = tf.Variable([0.5, 1.0])
-    root.unreached = tf.function(lambda x: tf.math.zeta(x, x), input_signature=[tf.TensorSpec([2])])
+    root.unreached = tf.function(lambda x: tf.math.special.spence(x), input_signature=[tf.TensorSpec([2])])
 
     def program(x):
         tf.math.special.spence(x)
-        dead = tf.cond(tf.constant(False), lambda: tf.math.zeta(x, x), lambda: x)
+        dead = tf.cond(tf.constant(False), lambda: tf.math.special.spence(x), lambda: x)
         return tf.nn.gelu(dead) + tf.math.erf(root.weight) + tf.debugging.check_numerics(tf.nn.selu(x), "")
 
     assert run_json("--check", save_program(tmp_path / "m", program, root, x=[2]))[1]["status"] == "ok"

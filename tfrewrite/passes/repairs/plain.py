@@ -18,7 +18,5 @@ def failing_if(is_bad: Any, x: Any) -> Any:
     The converter drops Assert, but TensorFlow and LiteRT both check the index of a Gather.
     """
     zero = tf.gather([0], tf.cast(tf.reduce_any(tf.reshape(is_bad, [-1])), tf.int32))
-    if x.shape.rank == 0:
-        return tf.reshape(tf.reshape(x, [1 + zero]), [])
-    checked = tf.reshape(x, tf.shape(x) + zero)
-    return checked if x.shape.rank is None else tf.reshape(checked, sizes(x))
+    # Not a Reshape that depends on it: the converter merges that with the next one, and the check is gone.
+    return tf.gather(tf.expand_dims(x, 0), zero)

@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers import floats
-from tests.helpers.repairs import assert_declines, assert_repairs, f32
+from tests.helpers.repairs import assert_repairs, f32
 
 FEEDS = {"x": floats(2, 4, 3)}, {"x": floats(1, 2, 3)}
 
@@ -14,11 +14,6 @@ def test_by_definition():
         return clipped, is_near, tf.math.reduce_euclidean_norm(x, [0, 2], True), tf.linalg.cross(x, clipped)
 
     assert_repairs("ClipByValue ApproximateEqual EuclideanNorm Cross", program, *FEEDS)
-
-
-def test_diagonals():
-    assert_repairs("MatrixDiagPartV3", lambda x: [tf.linalg.diag_part(x, k=k) for k in (-1, 0, 2)], *FEEDS)
-    assert_declines("MatrixDiagPartV3", "several", lambda x: tf.linalg.diag_part(x, k=(0, 1)), FEEDS[0])
 
 
 @pytest.mark.parametrize("axis", [1, -1])

@@ -85,6 +85,24 @@ def test_power_of_two_needs_no_matrix():
     assert len(convert(result)) < 100_000
 
 
-@pytest.mark.parametrize(("length", "reason"), [(None, "not constant"), ([300_001], "the limit is 262,144")])
-def test_declines(length, reason):
-    assert_declines("RFFT", reason, lambda x: tf.abs(tf.signal.rfft(x, length)), {"x": floats(2, 6)})
+def test_lengths_that_are_known_only_at_run_time():
+    def program(x):
+        z, n = tf.complex(x, x * x - 1), tf.shape(x)[1]
+        size, root = tf.cast(n, tf.float32), tf.sqrt(tf.cast(tf.size(x), tf.float32))
+        inverses = tf.signal.irfft(z, [n]) * size**0.5, unit(tf.signal.ifft(z), 1 / size)
+        return unit(tf.signal.rfft(x), size), unit(tf.signal.fft2d(z), root * root), inverses
+
+    feeds = [{"x": floats(*shape)} for shape in ((2, 7), (1, 1), (3, 2), (2, 64), (3, 30), (1, 50_001))]
+    assert_repairs("RFFT IRFFT IFFT FFT2D", program, *feeds)
+
+
+def test_inverse_stft_of_one_signal():
+    def program(x):
+        return tf.signal.inverse_stft(tf.signal.stft(x, 20, 8, 20), 20, 8, 20)
+
+    assert_repairs("IRFFT", program, {"x": floats(70)}, {"x": floats(20)})
+
+
+def test_declines():
+    feed = {"x": floats(2, 6)}
+    assert_declines("RFFT", "the limit is 262,144", lambda x: tf.abs(tf.signal.rfft(x, [300_001])), feed)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import tfrewrite
 from tests.helpers import LiteRunner, convert, floats, ints, trace
-from tests.helpers.repairs import assert_declines, assert_repairs, examples
+from tests.helpers.repairs import assert_repairs, examples
 
 
 def boxes_for(count):
@@ -45,11 +45,12 @@ def test_box_of_a_missing_image_fails():
             LiteRunner(convert(tfrewrite.rewrite(*graph)))(x=feed["x"], images=ints([image]))
 
 
-def test_crop_size_must_be_constant():
+def test_crop_size_at_run_time():
     def program(x, size):
-        return tf.image.crop_and_resize(x, [[0, 0, 1, 1]], [0], size)
+        return tf.image.crop_and_resize(x, boxes_for(9), [0] * 9, size)
 
-    assert_declines("CropAndResize", "not constant", program, {"x": floats(1, 3, 3, 1), "size": ints([2, 2])})
+    feeds = [{"x": floats(1, 5, 4, 2), "size": ints(size)} for size in ((2, 2), (1, 7), (6, 1))]
+    assert_repairs("CropAndResize", program, *feeds)
 
 
 @pytest.mark.parametrize("mode", [{}, {"align_corners": True}, {"half_pixel_centers": True}], ids=str)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs import plain
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
 
@@ -38,20 +37,6 @@ def cross(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
         return b.mul(b.gather(first, [1, 2, 0], -1), b.gather(second, [2, 0, 1], -1))
 
     return b.sub(term(x, y), term(y, x))
-
-
-@RULES.add(
-    "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", action="replaced by Gather", when="One constant diagonal"
-)
-def diagonal(b: RepairBuilder, node: Node, x: Value, *band: Value) -> Value:
-    offsets = set(np.ravel(b.required(band[0], "diagonal")).tolist()) if band else {0}
-    if len(offsets) > 1:
-        raise Declined("it takes several diagonals")
-    (offset,), (*batch, rows, columns) = offsets, b.sizes(x)
-    top, left = max(-offset, 0), max(offset, 0)
-    steps = b.range(b.minimum(b.sub(rows, top), b.sub(columns, left)))
-    places = b.add(b.mul(b.add(steps, top), columns), b.add(steps, left))
-    return b.gather(b.reshape(x, [*batch, b.mul(rows, columns)]), places, len(batch))
 
 
 @RULES.add("Cumprod", action="replaced by a loop", error=1e-6, types=_NUMBERS)

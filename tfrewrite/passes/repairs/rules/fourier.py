@@ -1,7 +1,8 @@
-"""Fourier transforms of any constant length, from the one that TFLite has: an RFFT of a power of two.
+"""Fourier transforms of any length, from the one that TFLite has: an RFFT of a power of two.
 
 All are built on the Hartley transform, H = Re F - Im F, which is real and is its own inverse. A length that is no
 power of two takes one square matrix up to 512, and above that Bluestein's algorithm, which allows up to 131,072.
+The same algorithm, with its tables computed in the model, serves a length that is known only at run time.
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs import chirp as at_run_time
 from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.repairs.rules.complex_values import COMPLEX64, Parts, join, multiply, split
 from tfrewrite.passes.rule import Declined, RuleSet
@@ -22,8 +25,13 @@ _MAX_MATRIX_LENGTH = 512
 _ERROR = 1e-5
 
 
-def _is_native(length: int) -> bool:
-    return length > 1 and not length & (length - 1)
+def _is_native(length: Operand) -> bool:
+    return isinstance(length, int) and length > 1 and not length & (length - 1)
+
+
+def _waves(n: int) -> np.ndarray:
+    """The matrix of a real transform: [n, bins]."""
+    return np.exp(-2j * np.pi * (np.outer(np.arange(n), np.arange(n // 2 + 1)) % n) / n)
 
 
 def _pick(b: RepairBuilder, rows: Value, columns: np.ndarray) -> Value:
@@ -64,6 +72,8 @@ def _inverse_fft(b: RepairBuilder, x: Parts, n: int) -> Parts:
 def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
     if _is_native(n):
         return split(b, b.op("RFFT", x[0], [n]))
+    if n <= _MAX_MATRIX_LENGTH:
+        return Parts(*(b.op("MatMul", x[0], b.table(part)) for part in (_waves(n).real, _waves(n).imag)))
     hartley, k = b.mul(_hartley(b, x[0], n), 0.5), np.arange(n // 2 + 1)
     ahead, behind = b.slice_axis(hartley, 1, 0, len(k)), _pick(b, hartley, -k % n)
     return Parts(b.add(behind, ahead), b.sub(behind, ahead))
@@ -71,14 +81,25 @@ def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
 
 def _inverse_real_fft(b: RepairBuilder, x: Parts, n: int) -> list[Value]:
     k, bins = np.arange(n), n // 2 + 1
+    if n <= _MAX_MATRIX_LENGTH:  # also for a power of two: sorting the columns for RFFT would take longer
+        waves = (_waves(n) * np.where(2 * k[:bins] % n == 0, 1, 2) / n).T
+        return [b.add(b.op("MatMul", x.real, b.table(waves.real)), b.op("MatMul", x.imag, b.table(waves.imag)))]
     choices = b.concat([b.sub(*x), b.add(*x), x.real], 1)
     is_real = 2 * k % n == 0  # the imaginary parts of the first and the middle bin do not count
     columns = np.where(is_real, 2 * bins + k, np.where(k < bins, k, bins + n - k))
     return [b.mul(_hartley(b, _pick(b, choices, columns), n), 1 / n)]
 
 
+_AT_RUN_TIME: dict[Callable[..., Sequence[Value]], Callable[..., object]] = {
+    _fft: at_run_time.fft,
+    _inverse_fft: at_run_time.inverse_fft,
+    _real_fft: at_run_time.real_fft,
+    _inverse_real_fft: at_run_time.inverse_real_fft,
+}
+
+
 def _along(
-    b: RepairBuilder, transform: Callable[..., Sequence[Value]], parts: Sequence[Value], axis: int, n: int
+    b: RepairBuilder, transform: Callable[..., Sequence[Value]], parts: Sequence[Value], axis: int, n: Operand
 ) -> list[Value]:
     """Applies a transform of rows along a negative axis, whose surplus entries are dropped."""
     order = list(range(len(b.sizes(parts[0])))) if axis != -1 else []
@@ -91,13 +112,18 @@ def _along(
     else:
         *sizes, length = b.dims(parts[0])
         leading = b.tensor(sizes)
-    needed = n // 2 + 1 if transform is _inverse_real_fft else n
+    bins = n // 2 + 1 if isinstance(n, int) else b.add(b.op("FloorDiv", n, 2), 1)
+    needed = bins if transform is _inverse_real_fft else n
     rows = [b.reshape(part, [-1, length]) for part in parts]
     if length != needed:
         rows = [b.slice_axis(part, 1, 0, needed) for part in rows]
-    produced = n // 2 + 1 if transform is _real_fft else n
+    produced = bins if transform is _real_fft else n
     shape = b.concat([leading, [produced]]) if parts[0].rank is None else b.tensor([*sizes, produced])
-    results = [b.reshape(part, shape) for part in transform(b, Parts(*rows) if len(rows) == 2 else rows, n)]
+    if isinstance(n, int):
+        results = list(transform(b, Parts(*rows) if len(rows) == 2 else rows, n))
+    else:
+        results = b.trace(_AT_RUN_TIME[transform], *rows, b.tensor(n))
+    results = [b.reshape(part, shape) for part in results]
     return [b.transpose(part, order) for part in results] if order else results
 
 
@@ -105,11 +131,29 @@ def _last(b: RepairBuilder, shape: Value) -> Value:
     return b.op("StridedSlice", shape, [-1], [0], [1], end_mask=1)
 
 
-def _lengths(b: RepairBuilder, fft_length: Value) -> list[int]:
-    lengths: list[int] = b.required(fft_length, "length")
-    if min(lengths) < 1:
+def _axis_count(node: Node) -> int:
+    return int(node.op[-2]) if node.op.endswith("D") else 1
+
+
+def _checked(lengths: Sequence[Operand]) -> Sequence[Operand]:
+    if any(isinstance(length, int) and length < 1 for length in lengths):
         raise Declined("its length is 0")
     return lengths
+
+
+def _lengths(b: RepairBuilder, node: Node, fft_length: Value) -> Sequence[Operand]:
+    if (known := b.known(fft_length)) is not None:
+        return _checked(known.tolist())
+    lengths = (b.gather(fft_length, axis) for axis in range(_axis_count(node)))
+    return _checked([each.fact.scalar if isinstance(each.fact.scalar, int) else each for each in lengths])
+
+
+def _is_looked_up_power(b: RepairBuilder, fft_length: Value) -> bool:
+    pack = fft_length.node
+    if pack.op != "Pack" or len(pack.inputs) != 2 or pack.inputs[1].node.op != "GatherV2":
+        return False
+    first, powers = b.known(pack.inputs[0]), b.known(pack.inputs[1].node.inputs[0])
+    return bool(first == 1) and np.array_equal(powers, at_run_time.POWERS_OF_TWO)
 
 
 @RULES.add(
@@ -117,14 +161,14 @@ def _lengths(b: RepairBuilder, fft_length: Value) -> list[int]:
     "RFFT2D",
     "RFFT3D",
     action="replaced by real arithmetic",
-    when="A length is no power of two, or there are three. Lengths must be constant.",
+    when="A length is no constant power of two, or there are three.",
     error=_ERROR,
     types=COMPLEX64,
 )
 def real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) -> Value | None:
-    if node.op != "RFFT3D" and b.known(fft_length) is None:
-        raise Declined("its length is not constant, so LiteRT will take only powers of two")
-    *outer, n = _lengths(b, fft_length)
+    if _is_looked_up_power(b, fft_length):
+        return None
+    *outer, n = _lengths(b, node, fft_length)
     if len(outer) < 2 and _is_native(n) and all(length == 1 or _is_native(length) for length in outer):
         return None
     parts = _along(b, _real_fft, [x], -1, n)
@@ -138,12 +182,11 @@ def real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) -> Value
     "IRFFT2D",
     "IRFFT3D",
     action="replaced by real arithmetic",
-    when="Lengths must be constant.",
     error=_ERROR,
     types=COMPLEX64,
 )
 def inverse_real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) -> Value:
-    *outer, n = _lengths(b, fft_length)
+    *outer, n = _lengths(b, node, fft_length)
     parts = list(split(b, x))
     for axis, length in enumerate(outer, -len(outer) - 1):
         parts = _along(b, _inverse_fft, parts, axis, length)
@@ -153,15 +196,12 @@ def inverse_real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) 
 @RULES.add(
     *("FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D"),
     action="replaced by real arithmetic",
-    when="The transformed dimensions must be known.",
     error=_ERROR,
     types=COMPLEX64,
 )
 def complex_fft(b: RepairBuilder, node: Node, x: Value) -> Value:
-    count = int(node.op[-2]) if node.op.endswith("D") else 1
-    parts = list(split(b, x))
-    for axis in range(-count, 0):
-        if not (length := x.shape and x.shape[axis]):
-            raise Declined("its length is unknown or 0")
+    parts, count = list(split(b, x)), _axis_count(node)
+    lengths = b.sizes(parts[0])[-count:] if x.rank or count > 1 else [b.op("Sum", _last(b, b.shape(parts[0])), 0)]
+    for axis, length in enumerate(_checked(lengths), -count):
         parts = _along(b, _inverse_fft if node.op.startswith("I") else _fft, parts, axis, length)
     return join(b, Parts(*parts))

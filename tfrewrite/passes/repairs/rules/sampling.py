@@ -6,7 +6,6 @@ from __future__ import annotations
 
 from functools import reduce
 
-import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.builder import Operand
@@ -20,25 +19,27 @@ _GATHERED = (tf.float32, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
 _BICUBIC_STEPS = 1024
 
 
-def _positions(b: RepairBuilder, start: Value, end: Value, length: Operand, count: int) -> Value:
+def _positions(b: RepairBuilder, start: Value, end: Value, length: Operand, count: Operand) -> Value:
     """Where each box samples one axis, in pixels: [boxes, count]."""
     last = b.float(b.sub(length, 1))
+    middle = b.mul(b.mul(b.add(start, end), 0.5), last)
     if count == 1:
-        return b.mul(b.mul(b.add(start, end), 0.5), last)
-    step = b.exact_div(b.mul(b.sub(end, start), last), float(count - 1))
-    return b.add(b.mul(start, last), b.mul(step, b.table(np.arange(count, dtype=float))))
+        return middle
+    step = b.exact_div(b.mul(b.sub(end, start), last), b.float(b.sub(count, 1)))
+    spaced = b.add(b.mul(start, last), b.mul(step, b.float(b.range(count))))
+    return spaced if isinstance(count, int) else b.select(b.op("Equal", count, 1), middle, spaced)
 
 
 @RULES.add(
     "CropAndResize",
     action="replaced by Gather and interpolation",
-    when="The crop size must be constant. Bilinear and nearest.",
     error=2e-6,
 )
 def crop_and_resize(
     b: RepairBuilder, node: Node, images: Value, boxes: Value, box_images: Value, crop_size: Value
 ) -> Value:
-    crop = b.required(crop_size, "crop size")
+    known = b.known(crop_size)
+    crop = [b.gather(crop_size, axis) for axis in (0, 1)] if known is None else known.tolist()
     batch, height, width, channels = b.sizes(images, 4)
     pixels = b.reshape(images, [b.product([batch, height, width]), channels])
     pixels = pixels if pixels.dtype in _GATHERED else b.float(pixels)

@@ -1,0 +1,106 @@
+"""Normal quantiles, and the logarithmic sums and products of likelihoods."""
+
+from __future__ import annotations
+
+import math
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrewrite.passes.repairs.numerics import infinite_where, interpolated, is_finite, iterate, log
+from tfrewrite.passes.repairs.plain import sizes
+from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+
+RULES = RuleSet()
+
+_TAIL = 5.0
+_DEEPEST = 104.0
+"""Minus the logarithm of the smallest float."""
+
+
+def _exact_ratio(depth: Any) -> Any:
+    """The quantile of (1 + x) / 2, over x, where depth = -log(1 - x * x)."""
+    x = np.sqrt(-np.expm1(-depth))
+    return -np.vectorize(NormalDist().inv_cdf)(np.exp(-depth) / (2 + 2 * x)) / x
+
+
+def _quantile(x: Any, rest: Any, scale: float) -> Any:
+    """`rest` is 1 - x * x, with all its digits. As a function of its logarithm the quantile is smooth."""
+    depth = -tf.math.log(rest)
+    middle = interpolated(lambda each: scale * _exact_ratio(each), depth, 0, _TAIL, 9)
+
+    def over_root(inverse: Any) -> Any:
+        return scale * _exact_ratio(inverse**-2) * inverse
+
+    root = tf.sqrt(depth)
+    tail = root * interpolated(over_root, 1 / root, _DEEPEST**-0.5, _TAIL**-0.5, 9)
+    result = tf.where(rest > 0, x * tf.where(depth < _TAIL, middle, tail), math.nan)
+    is_end = tf.equal(rest, 0)
+    return infinite_where(is_end & (x < 0), infinite_where(is_end, result), -1)
+
+
+@RULES.add("Erfinv", action="replaced by polynomials of a logarithm", error=5e-6, types=FLOAT32, traced=True)
+def inverse_erf(x: Any) -> Any:
+    return _quantile(x, (1 - x) * (1 + x), math.sqrt(0.5))
+
+
+@RULES.add("Ndtri", action="replaced by polynomials of a logarithm", error=5e-6, types=FLOAT32, traced=True)
+def normal_quantile(p: Any) -> Any:
+    return _quantile(2 * p - 1, 4 * p * (1 - p), 1.0)
+
+
+def _log1p(x: Any) -> Any:
+    return tf.where(tf.abs(x) < 0.03, x * (1 + x * (x * (1 / 3 - x * 0.25) - 0.5)), log(1 + x))
+
+
+@RULES.add("Xlogy", action="replaced by Log and Select", error=1e-6, types=FLOAT32, traced=True)
+def x_log_y(x: Any, y: Any) -> Any:
+    return tf.where(tf.equal(x, 0), 0.0, x * log(y))
+
+
+@RULES.add("Xlog1py", action="replaced by Log and Select", error=1e-6, types=FLOAT32, traced=True)
+def x_log1p_y(x: Any, y: Any) -> Any:
+    return tf.where(tf.equal(x, 0), 0.0, x * _log1p(y))
+
+
+@RULES.add("Xdivy", action="replaced by Div and Select", error=3e-7, types=FLOAT32, traced=True)
+def x_over_y(x: Any, y: Any) -> Any:
+    return tf.where(tf.equal(x, 0), 0.0, x / y)
+
+
+@RULES.add(
+    "CumulativeLogsumexp",
+    action="replaced by a loop of log2(n) sums",
+    when="The axis must be constant.",
+    error=2e-6,
+    types=FLOAT32,
+    traced=True,
+)
+def cumulative_logsumexp(x: Any, axis: Any, *, exclusive: bool, reverse: bool) -> Any:
+    axis = tf.get_static_value(axis)
+    if axis is None or x.shape.rank is None:
+        raise Declined("its axis is not constant, or its rank is unknown")
+    shape, axis = sizes(x), int(axis) % x.shape.rank
+    length = shape[axis]
+    x, places = tf.reshape(x, [math.prod(shape[:axis]), length, math.prod(shape[axis + 1 :])]), tf.range(length)
+
+    def shifted(x: Any, distance: Any) -> tuple[Any, Any]:
+        """Each entry's predecessor at this distance, and where there is none."""
+        wanted = places + distance if reverse else places - distance
+        is_missing = (wanted < 0) | (wanted >= length)
+        return tf.gather(x, tf.where(is_missing, 0, wanted), axis=1), is_missing[:, None]
+
+    def double(_: Any, x: Any, distance: Any) -> list[Any]:
+        other, is_missing = shifted(x, distance)
+        top = tf.where(other > x, other, x)
+        total = tf.where(is_finite(top), top + _log1p(tf.exp(-tf.abs(x - other))), top)
+        is_number = tf.equal(other, other)
+        return [tf.where(is_missing, x, tf.where(is_number, total, other)), distance * 2]
+
+    x, _ = iterate(lambda _, x, distance: distance < length, double, x, tf.constant(1))
+    if exclusive:
+        before, is_missing = shifted(x, 1)
+        x = infinite_where(is_missing, before, -1)
+    return tf.reshape(x, shape)
