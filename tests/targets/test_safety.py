@@ -2,6 +2,9 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers.command import run_json, save_program
+from tfrewrite.ir.model import Model
+from tfrewrite.ir.module import Signature
+from tfrewrite.runtimes import safety
 
 
 class WritesWhenLoaded(tf.saved_model.experimental.TrackableResource):
@@ -45,3 +48,10 @@ def test_no_target_runs_an_initializer_that_writes(tmp_path, flag):
     code, report = run_json("--check", model, flag)
     assert (code, report["status"], mark.exists()) == (1, "incomplete", False)
     assert "loading the model would run WriteFile" in report["message"]
+
+
+@pytest.mark.parametrize("op", ["DumpTensor", "CalibrationStatisticsSaver", "Send", "FileSystemSetConfiguration"])
+def test_stateful_op_that_is_not_known_to_be_harmless_does_not_run(op):
+    graph_def = tf.compat.v1.GraphDef(node=[{"name": "effect", "op": op}])
+    model = Model(graph_def, {"serving_default": Signature({}, {}, ("effect",))})
+    assert f"would run {op} 'effect'" in safety.objection(model, runs_signatures=True)

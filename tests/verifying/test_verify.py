@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,6 +8,8 @@ import tfrewrite
 from tests.helpers import TESTDATA, floats, trace
 from tests.helpers.command import assert_refused, run_cli, run_json, save_program
 from tfrewrite.driver import pipeline
+from tfrewrite.runtimes.litert_runner import litert_runner
+from tfrewrite.targets import tflite
 
 INTS = tf.TensorSpec([None], tf.int32)
 
@@ -44,11 +48,11 @@ def test_mismatch_writes_nothing(tmp_path, monkeypatch, name):
         return module
 
     monkeypatch.setattr(pipeline, "rewrite", rewrite_wrongly)
-    code, report = run_json(TESTDATA / "running_sum.pbtxt", f"--output={tmp_path / name}", "--verify")
+    code, report = run_json(TESTDATA / "running_sum.pbtxt", f"--output={tmp_path / name}")
     assert (code, report["status"], list(tmp_path.iterdir())) == (3, "mismatch", [])
     assert report["verification"]["max_abs_error"] > 0.1 and "x" in report["verification"]["worst"]["inputs"]
     with pytest.raises(tfrewrite.MismatchError):
-        tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt", verify=True).save(tmp_path / name)
+        tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt").save(tmp_path / name)
 
 
 def test_state_that_leaks_between_calls_is_caught(tmp_path):
@@ -101,6 +105,19 @@ SUITED = {
     "channels": (lambda x: tf.nn.conv2d(x, floats(9, 9, 5, 2), 1, "VALID"), {"x": [None] * 4}),
     "unknown rank": (lambda x: tf.transpose(x, [2, 1, 0]), {"x": None}),
     "positive": (lambda x: tf.math.log(x), {"x": [None, 4]}),
+    "fixed batch": (lambda x: tf.reshape(x, [11, 13]), {"x": [None, None]}),
+    "multiple": (lambda x: tf.reshape(x, [-1, 37]), {"x": [None]}),
+    "joined": (lambda x: tf.concat([x, floats(1, 17, 19)], 0), {"x": [None] * 3}),
+    "transposed": (lambda x: tf.nn.conv2d_transpose(x, floats(3, 3, 1, 2), [5, 22, 18, 1], 2), {"x": [None] * 4}),
+    "receptive field": (
+        lambda x: (
+            tf.reduce_sum(
+                tf.nn.conv1d(tf.nn.conv1d(x[..., None], floats(40, 1, 2), 20, "VALID"), floats(9, 2, 1), 1, "VALID"), 1
+            )
+            + 1
+        ),
+        {"x": [None, None]},
+    ),
     "numerals": (lambda x: tf.strings.to_number(x), {"x": tf.TensorSpec([None], tf.string)}),
 }
 
@@ -109,7 +126,7 @@ SUITED = {
 def test_generated_inputs_suit_the_graph(tmp_path, name):
     program, specs = SUITED[name]
     code, report = run_json(save_program(tmp_path / "m", program, **specs), "--target=lists", "--verify")
-    assert (code, report["warnings"]) == (0, []), report
+    assert code == 0 and all("only one size" in warning for warning in report["warnings"]), report
     assert report["verification"]["runs"] >= 4
 
 
@@ -119,21 +136,16 @@ def test_inputs_are_seeded():
 
 
 def test_original_that_rejects_everything_is_incomplete_until_inputs_are_given(tmp_path):
-    model = save_program(tmp_path / "m", lambda x: tf.reshape(x, [11, 13]), x=[None])
-    code, report = run_json(model, "--target=lists", "--verify")
+    model = save_program(tmp_path / "m", lambda x: tf.gather([1.0], tf.cast(x[0] != 0.123, tf.int32)), x=[None])
+    code, report = run_json(model, f"--output={tmp_path / 'm.tflite'}")
     assert (code, report["status"]) == (1, "incomplete") and "rejects every input" in report["message"]
-    np.savez(tmp_path / "good.npz", x=floats(143))
+    assert "--noverify" in report["warnings"][-1]
+    code, report = run_json(model, f"--output={tmp_path / 'out'}")
+    assert code == 0 and report["warnings"][0].startswith("The result is not verified: the original rejects")
+    np.savez(tmp_path / "good.npz", x=np.float32([0.123]))
     np.savez(tmp_path / "bad.npz", x=floats(3))
     code, report = run_json(model, *(f"--verify_inputs={tmp_path / name}.npz" for name in ("bad", "good")))
     assert code == 0 and "bad.npz" in report["warnings"][0]
-
-
-@pytest.mark.parametrize("seed", [None, 1])
-def test_random_original_is_incomplete(tmp_path, seed):
-    model = save_program(tmp_path / "m", lambda x: x + tf.random.uniform(tf.shape(x), seed=seed), x=[None])
-    code, report = run_json(model, f"--output={tmp_path / 'm.tflite'}")
-    assert (code, report["status"]) == (1, "incomplete") and "is random" in report["message"]
-    assert not (tmp_path / "m.tflite").exists()
 
 
 def test_amplified_rounding_is_incomplete():
@@ -187,3 +199,41 @@ def test_bad_inputs_file(tmp_path, write, phrase):
     )
     assert_refused(outcome, phrase)
     assert not (tmp_path / "o").exists()
+
+
+def test_report_says_when_nothing_was_verified():
+    assert "not verified" in run_cli(TESTDATA / "running_sum.pbtxt", "--noverify").out
+    assert "verified: " in (out := run_cli(TESTDATA / "running_sum.pbtxt").out) and "not verified" not in out
+
+
+def test_failing_inputs_are_saved_and_show_the_mismatch_again(tmp_path):
+    original, result = graph_of(lambda x: x * 1.0), tfrewrite.rewrite(graph_of(lambda x: x[:, :64]), target="lists")
+    file = tmp_path / "new" / "failing.npz"
+    assert str(file) in tfrewrite.verify(original, result, save_failing_inputs=file).warnings[-1]
+    assert np.load(file)["x"].shape == (1, 70) and tfrewrite.verify(original, result, verify_inputs=file).exit_code == 3
+
+
+def test_mismatch_names_the_tolerance_that_would_pass():
+    original, result = graph_of(lambda x: x * 1.0), tfrewrite.rewrite(graph_of(lambda x: x + 0.01), target="lists")
+    atol = re.search(r"--verify_inputs.* --atol=(\S+)", tfrewrite.verify(original, result).message).group(1)
+    assert float(atol) < 0.012 and tfrewrite.verify(original, result, atol=atol).ok
+
+
+def test_noverify_is_not_advised_for_a_result_that_does_not_load(tmp_path, monkeypatch):
+    monkeypatch.setattr(tflite, "litert_runner", lambda path, quantize: litert_runner(tmp_path / "gone"))
+    rejecting = save_program(tmp_path / "m", lambda x: tf.gather([1.0], tf.cast(x != 0.123, tf.int32)), x=[])
+    for model, code in ((TESTDATA / "running_sum.pbtxt", 3), (rejecting, 1)):
+        for outputs in ([], [f"--output={tmp_path / 'm.tflite'}"]):
+            outcome = run_cli(model, *outputs)
+            assert (
+                outcome.code == code
+                and "does not load" in outcome.out
+                and "--noverify" not in outcome.out + outcome.err
+            )
+
+
+def test_graph_placed_on_a_gpu_is_verified():
+    graph_def = graph_of(lambda x: tf.sin(x))
+    for node in graph_def.node:
+        node.device = "/job:worker/task:3/device:GPU:1"
+    assert tfrewrite.rewrite(graph_def, verify=True).report.ok

@@ -48,13 +48,15 @@ def _process(model: str, command: Command) -> Findings:
     if path is None:
         return findings
     if error := output.refusal(stages, for_flatbuffer):
-        return replace(findings, warnings=(*findings.warnings, _not_written(findings) if error.report else str(error)))
+        return replace(
+            findings, warnings=(*findings.warnings, _not_written(stages, findings) if error.report else str(error))
+        )
     output.write(stages, path)
     return findings
 
 
-def _not_written(findings: Findings) -> str:
-    is_only_unverified = findings.verification and findings.message == findings.verification.message
-    return "Nothing was written." + " Pass --noverify to write it unverified." * (
-        findings.status == "incomplete" and bool(is_only_unverified)
-    )
+def _not_written(stages: Stages, findings: Findings) -> str:
+    verification, check = findings.verification, stages.check
+    is_sound = verification and verification.does_result_run and not check.stopped and not check.doubt
+    may_skip = findings.status == "incomplete" and is_sound
+    return "Nothing was written." + (" Pass --noverify to write it unverified." if may_skip else "")

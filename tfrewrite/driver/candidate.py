@@ -31,6 +31,10 @@ class Request:
         """A fresh module each time, which the caller may use up."""
         return pipeline.inspect(self.source, self.config, self.options)
 
+    def raised(self) -> Module:
+        """The same, with While and If for TF1's frames."""
+        return pipeline.raised(self.source, self.config, self.options)
+
 
 @dataclass(frozen=True)
 class Candidate:

@@ -52,7 +52,7 @@ PASSES = (
     Pass(cases_to_ifs, needs_facts=False),
     Pass(validate_shapes, keeps_facts=True),
     Pass(refine_modules, keeps_facts=True),
-    Pass(read_restored_twins, when=_repairs, keeps_facts=True),
+    Pass(read_restored_twins, keeps_facts=True),
     Pass(repair_before_lists, when=_repairs),
     Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
     Pass(decide_lists, keeps_facts=True),
@@ -70,8 +70,19 @@ _FOR_TRACED_RULES = (inline_calls_with_lists, cases_to_ifs, decide_lists, chunk_
 def inspect(model: Model, config: GraphImportConfig, options: Options) -> Module:
     """The model as it is, but for what the import flags say."""
     module = import_model(model, config, options.default_to_single_batch)
-    run_passes(module, [Pass(validate_shapes, keeps_facts=True)], Context(config, options))
+    # A cut drops the object graph, through which alone TensorFlow restores both twins.
+    twins = Pass(read_restored_twins, when=lambda _: module.has_new_interface, keeps_facts=True)
+    run_passes(module, [Pass(validate_shapes, keeps_facts=True), twins], context_for(model, config, options))
     finish(module)
+    return module
+
+
+def raised(model: Model, config: GraphImportConfig, options: Options) -> Module:
+    """The model with functional control flow, in a form that a TF1 session can load."""
+    module = import_model(model, config, options.default_to_single_batch)
+    module.has_new_interface = model.saved_model is not None  # it is loaded without its object graph
+    passes = [each for each in PASSES if each.run in (upgrade_legacy, validate_shapes, read_restored_twins)]
+    run_passes(module, passes, context_for(model, config, options))
     return module
 
 

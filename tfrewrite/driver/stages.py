@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tfrewrite.driver import hints
 from tfrewrite.driver.candidate import Candidate
-from tfrewrite.driver.status import derive_status, failing
+from tfrewrite.driver.status import Evidence, derive_status, failing
 from tfrewrite.ir.module import Port
 from tfrewrite.report.findings import Findings, Verification
 from tfrewrite.runtimes import flatbuffer
@@ -22,7 +22,8 @@ from tfrewrite.targets import target_for
 from tfrewrite.targets.common.subject import Subject
 from tfrewrite.targets.common.target import Check, Conversion, Flatbuffer
 from tfrewrite.verifying import given
-from tfrewrite.verifying.verifier import Verifier
+from tfrewrite.verifying.reference import Original, Reference
+from tfrewrite.verifying.verifier import verify
 
 
 class Stages:
@@ -71,22 +72,34 @@ class Stages:
         return bool(self.candidate.module.notes.refused) and not self.options.allow_tensorlist_pass_through
 
     @cached_property
+    def _original(self) -> Original:
+        request = self.candidate.request
+        return Original(request.source, request.imported(), request.raised, self.options, self._subject.scratch)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return self._original.reference(self.candidate.module.signatures, self._given_feeds)
+
+    @cached_property
     def verification(self) -> Verification:
-        request, runner = self.candidate.request, self.target.runner
-        runnable = () if self.check.blockers else self.edited.flatbuffers
+        runner, runnable = self.target.runner, () if self.check.blockers else self.edited.flatbuffers
         runners = [runner(each, self._subject) for each in runnable] if runner else []
-        verifier = Verifier(
-            request.source, request.imported(), self.candidate.module.signatures, self.options, self._subject.scratch
-        )
-        return verifier.verify(self.candidate.model, runners, self._given_feeds)
+        verification = verify(self._original, lambda: self._reference, self.candidate.model, runners)
+        if self.options.save_failing_inputs and verification.failing_inputs is not None:
+            return _with_inputs_saved(verification, Path(self.options.save_failing_inputs).expanduser())
+        return verification
+
+    def requires_verification(self, for_flatbuffer: bool) -> bool:
+        """Whether one that cannot decide is a failure, and not just a warning."""
+        asked = self.options.verify
+        return for_flatbuffer or bool(self.options.verify_inputs) if asked is None else asked
 
     def is_verified(self, for_flatbuffer: bool) -> bool:
-        if self.options.verify is not None:
-            return self.options.verify
-        # A flatbuffer that fails its check is not written, and so needs no verification.
-        return bool(self.options.verify_inputs) or (
-            for_flatbuffer and not self.check.stopped and not failing(self.check, self.options)
-        )
+        if self.options.verify is not None or self.options.verify_inputs:
+            return self.options.verify is not False
+        if self.candidate.is_rewritten and self.target.runner:
+            return not self.keeps_refused_list
+        return for_flatbuffer and not self.check.stopped and not failing(self.check, self.options)
 
     @cached_property
     def _explained(self) -> tuple[Blocker, ...]:
@@ -97,9 +110,15 @@ class Stages:
         request, notes = self.candidate.request, self.candidate.module.notes
         self._given_feeds  # noqa: B018  # a bad file is told before the long stages
         verification = self.verification if self.is_verified(for_flatbuffer) else None
-        status, message = derive_status(self.check, verification, self.target, self.options, self.keeps_refused_list)
+        evidence = Evidence(
+            self.check,
+            self.keeps_refused_list,
+            verification,
+            self.requires_verification(for_flatbuffer),
+            bool(self.target.runner),
+        )
+        status, message = derive_status(evidence, self.options)
         signature = next(iter(self.candidate.module.signatures.values()))
-        warnings = verification.warnings if verification else filter(None, [self.check.warning])
         repairs = {(each.op, each.origin.name, each.origin.function, each.action): each for each in notes.repairs}
         return Findings(
             path=request.label,
@@ -113,8 +132,17 @@ class Stages:
             blockers=self._explained,
             allowed=self.options.allow_ops,
             verification=verification,
-            warnings=(*request.source.warnings, *notes.warnings, *warnings),
+            warnings=(*request.source.warnings, *notes.warnings, *evidence.warnings(status)),
         )
+
+
+def _with_inputs_saved(verification: Verification, file: Path) -> Verification:
+    try:
+        given.save_feed(verification.failing_inputs or {}, file)
+        note = f"The inputs that showed the mismatch are in '{file}'."
+    except OSError as error:  # the mismatch matters more
+        note = f"--save_failing_inputs: cannot write '{file}': {error.strerror}."
+    return replace(verification, warnings=(*verification.warnings, note))
 
 
 def _types(ports: dict[str, Port]) -> dict[str, TensorType]:

@@ -15,6 +15,8 @@ PASS_THROUGH = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Sna
 TF1_FORWARDING = ("Enter", "Switch", "Merge", "NextIteration", "Exit")
 """They hand on their first input, into or out of a TF1 loop or cond. Each also has a form that starts with Ref."""
 
+COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 READ_VARIABLES = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarHandleOp", "VarIsInitializedOp"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tfrewrite.support.diagnostics import Blocker, Repair
 from tfrewrite.support.shapes import TensorType
@@ -33,7 +34,12 @@ class Verification:
     runtimes: tuple[str, ...] = ()
     max_abs_error: float = 0.0
     worst: Comparison | None = None
+    reached: int = 0
+    """How many sides of branches and lengths of loops the inputs reached."""
+    unreached: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    does_result_run: bool = True
+    failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)

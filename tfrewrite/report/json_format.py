@@ -67,5 +67,7 @@ def _verification(verification: Verification) -> dict[str, Any]:
         "runs": verification.runs,
         "max_abs_error": verification.max_abs_error,
         "runtimes": list(verification.runtimes),
+        "reached": verification.reached,
+        "unreached": list(verification.unreached),
         "worst": worst and {**asdict(worst), "inputs": {name: list(shape) for name, shape in worst.inputs.items()}},
     }

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tfrewrite.report.findings import Findings
-from tfrewrite.report.text import place, printable, rewritten_text, summary, verification_text
+from tfrewrite.report.text import NOT_VERIFIED, place, printable, rewritten_text, summary, verification_text
 
 
 def render_markdown(reports: Sequence[Findings], verbose: bool = False) -> str:
@@ -39,6 +39,9 @@ def _blocks(report: Findings, verbose: bool) -> Iterator[list[str]]:
     notes = [f"warning: {warning}" for warning in report.warnings]
     if report.verification and report.verification.runtimes:
         notes.insert(0, verification_text(report.verification))
+        notes[1:1] = (f"not reached: {text}" for text in report.verification.unreached)
+    elif report.ok:
+        notes.insert(0, NOT_VERIFIED)
     if report.rewritten:
         notes.insert(0, rewritten_text(report.rewritten))
     if notes:

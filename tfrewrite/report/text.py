@@ -12,6 +12,8 @@ from tfrewrite.support.shapes import format_shape
 
 _MAX_OPERANDS = 4
 _MAX_REPAIRS = 8
+_MAX_UNREACHED = 3
+NOT_VERIFIED = "not verified: no answers were compared"
 
 
 def render_text(models: Sequence[Findings], verbose: bool = False) -> str:
@@ -64,6 +66,18 @@ def details(model: Findings, verbose: bool) -> Iterator[str]:
     yield from _repairs(model.repairs, verbose)
     if model.verification and model.verification.runtimes:
         yield f"  {verification_text(model.verification)}"
+        yield from _coverage(model.verification, verbose)
+    elif model.ok:
+        yield f"  {NOT_VERIFIED}"
+
+
+def _coverage(verification: Verification, verbose: bool) -> Iterator[str]:
+    unreached = verification.unreached
+    if total := verification.reached + len(unreached):
+        yield f"  reached: {verification.reached} of {total} sides of branches and lengths of loops"
+    yield from (f"    not reached: {text}" for text in unreached[: None if verbose else _MAX_UNREACHED])
+    if not verbose and len(unreached) > _MAX_UNREACHED:
+        yield f"    and {len(unreached) - _MAX_UNREACHED} more"
 
 
 def rewritten_text(rewritten: Mapping[str, int]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.runtimes import messages
+from tfrewrite.support.isolation import jobs
 from tfrewrite.support.shapes import format_shape
+
+_MAX_CRASHES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +23,12 @@ class Feed:
     signature: str
     arrays: dict[str, np.ndarray]
     source: str = "generated"
+    is_marginal: bool = False
+    """Whether it is empty, or too short for the model's windows."""
+
+    @property
+    def is_generated(self) -> bool:
+        return self.source == Feed.source
 
     def __str__(self) -> str:
         shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in self.arrays.items())
@@ -29,6 +39,7 @@ class Feed:
 class Rejection:
     cause: str
     is_at_loading: bool = False
+    node: str | None = None
 
 
 Answer = dict[str, np.ndarray] | Rejection
@@ -43,11 +54,55 @@ class Runner:
     load: Callable[[], Call]
     """Is sent to a child process and called there, so it is a partial of a module-level function or class."""
     quantize: str | None = None
+    is_tensorflow: bool = False
 
 
-def run_all(runner: Runner, feeds: list[Feed]) -> Iterator[Answer]:
-    """For a child process. All feeds go to one loaded copy, as in an app, so that state carries over."""
-    yield from map(start(runner), feeds)
+def answers_of(runner: Runner, sessions: list[list[Feed]], seconds: float) -> list[list[Answer]]:
+    """Each session's feeds go to one loaded copy, as in an app, so that state carries over.
+
+    A crash is that feed's answer, and a new process goes on behind it. Raises ChildFailed if the time runs out.
+    """
+    pending = [(number, feed) for number, feeds in enumerate(sessions) for feed in feeds]
+    answers: list[Answer] = []
+    for crashes in itertools.count():
+        if len(answers) == len(pending):
+            break
+        try:
+            answers += jobs.collect(_run_all, runner, pending[len(answers) :], seconds=seconds)
+        except jobs.ChildFailed as failure:
+            if not failure.is_crash:
+                raise
+            answers += failure.values
+            answers += [Rejection(f"it {failure}")] * (1 if crashes < _MAX_CRASHES else len(pending) - len(answers))
+            del answers[len(pending) :]
+    found = iter(answers)
+    return [[next(found) for _ in feeds] for feeds in sessions]
+
+
+def _run_all(runner: Runner, pending: list[tuple[int, Feed]]) -> Iterator[Answer]:
+    for _, session in itertools.groupby(pending, key=lambda entry: entry[0]):
+        run = None
+        for _, feed in session:
+            run = run or start(runner)
+            yield (answer := run(feed))
+            if isinstance(answer, Rejection) and not answer.is_at_loading and not runner.is_tensorflow:
+                run = None  # an interpreter is not fit for use after a failure
+
+
+def load_failure(runner: Runner, seconds: float) -> str | None:
+    try:
+        cause: str | None = jobs.call(_load_failure, runner, seconds=seconds)
+    except jobs.ChildFailed as failure:
+        return f"it {failure}"
+    return cause
+
+
+def _load_failure(runner: Runner) -> str | None:
+    try:
+        runner.load()
+    except Exception as error:  # a runtime raises every kind
+        return _cause(error)
+    return None
 
 
 def start(runner: Runner) -> Callable[[Feed], Answer]:
@@ -62,7 +117,8 @@ def start(runner: Runner) -> Callable[[Feed], Answer]:
         try:
             return {name: _as_array(value) for name, value in run(feed).items()}
         except Exception as error:
-            return Rejection(_cause(error))
+            named = re.search(r"\{\{node (.*?)\}\}", str(error))
+            return Rejection(_cause(error), node=named and named.group(1))
 
     return answer
 

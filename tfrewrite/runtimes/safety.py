@@ -1,4 +1,4 @@
-"""Finds the ops that write files, call Python or reach the network, before anything runs them."""
+"""Finds the ops that may write files, call Python or reach the network, before anything runs them."""
 
 from __future__ import annotations
 
@@ -9,16 +9,30 @@ from typing import Any
 from tfrewrite.ir import attrs
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature, split_tensor_name
+from tfrewrite.support import tf_private
 from tfrewrite.support.diagnostics import Origin
 
+# Of the stateful ops, only those are run whose state is a variable, a table, a generator or the like, in memory.
+_HARMLESS = re.compile(
+    r"While|If|Case|StatefulPartitionedCall|XlaCallModule|Assert|CheckNumerics(V2)?|Print|Timestamp|DeviceIndex"
+    r"|Empty|DeepCopy|GuaranteeConst|StatelessRandomGet\w+|NonDeterministicInts|SampleDistortedBoundingBox(V2)?"
+    r"|(Temporary)?Variable(V2|Shape)?|VarHandleOp|VarIsInitializedOp|(Read|Assign|AssignAdd|AssignSub)VariableOp"
+    r"|Resource(Gather|Scatter|Apply|SparseApply|StridedSliceAssign|CountUpTo)\w*|DestroyResourceOp|DisableCopyOnRead"
+    r"|Restore(V2|Slice)?|LoadAndRemapMatrix|Mutex(V2|Lock)|ConsumeMutexLock|TensorArray\w*|Stack(Push|Pop|Close)?(V2)?"
+    r"|(Anonymous)?(Mutable)?(Dense)?HashTable(OfTensors)?(V2)?|LookupTable\w+|InitializeTable(FromTextFile|FromDataset)?(V2)?"
+    r"|Random(Uniform(Int)?|StandardNormal|Shuffle|Gamma|Poisson(V2)?|Crop)|(Parameterized)?TruncatedNormal|Multinomial"
+    r"|Stateful(Uniform\w*|StandardNormal(V2)?|TruncatedNormal|RandomBinomial)|Rng(ReadAnd)?Skip|\w+CandidateSampler"
+    r"|(Tensor|TensorSlice|Range|TextLine|Reduce)Dataset|(Anonymous)?Iterator(V[23]|GetNext\w*)?|(Make|Delete)Iterator"
+    r"|CudnnRNN\w*|BoostedTrees\w+|IsBoostedTrees\w+"
+)
+# These do harm without being marked stateful.
 _UNSAFE = re.compile(
-    r"(Eager)?PyFunc.*|XlaHostCompute|Write(File|.*Summary|Event)|(Create|Flush|Close)Summary.*Writer|ImportEvent"
-    r"|Save(V2|Slices|Dataset.*)?|MergeV2Checkpoints|.*DatasetToTFRecord|(Cache|Snapshot).*Dataset.*|DistributedSave"
-    r"|.*(DataService|SqlDataset|RegisterDataset).*|(Try)?Rpc.*|Debug(Identity|NanCount|NumericSummary).*|Abort"
+    r"PyFuncStateless|XlaHostCompute|Abort|.*DatasetToTFRecord|(Cache|Snapshot|Save).*Dataset.*"
+    r"|.*(DataService|RegisterDataset).*|Debug(Identity|NanCount|NumericSummary).*"
 )
 _LOADING_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _RESOURCE_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
-_ADVICE = "which can write files, call Python or reach the network. If you trust it, pass --allow_unsafe_ops"
+_ADVICE = "which may write files, call Python or reach the network. If you trust it, pass --allow_unsafe_ops"
 _OWN_STREAMS = (b"stderr", b"stdout", b"log(")
 
 
@@ -80,4 +94,5 @@ def _unsafe_nodes(graph_def: Any, roots: Iterable[str], called: list[str], fed: 
 def _is_unsafe(node: Any) -> bool:
     if node.op == "PrintV2":
         return "output_stream" in node.attr and not node.attr["output_stream"].s.startswith(_OWN_STREAMS)
-    return bool(_UNSAFE.fullmatch(node.op))
+    op_def = tf_private.op_def(node.op)  # an op that TensorFlow does not know cannot run at all
+    return bool(_UNSAFE.fullmatch(node.op) or (op_def and op_def.is_stateful and not _HARMLESS.fullmatch(node.op)))

@@ -13,7 +13,7 @@ from tfrewrite.support.tf_private import registries
 
 
 def tensorflow_runner(model: ModelFiles) -> Runner:
-    return Runner("TensorFlow", partial(_load, model))
+    return Runner("TensorFlow", partial(_load, model), is_tensorflow=True)
 
 
 def _load(model: ModelFiles) -> Call:
@@ -21,15 +21,21 @@ def _load(model: ModelFiles) -> Call:
     registries.register_ops(model.custom_ops)
     if model.has_objects:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        tf.config.set_soft_device_placement(True)
         loaded = tf.saved_model.load(model.path, list(model.tags or ()))
         return lambda feed: loaded.signatures[feed.signature](**{n: tf.constant(a) for n, a in feed.arrays.items()})
-    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+    config = tf.compat.v1.ConfigProto(
+        allow_soft_placement=True, graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
+    )
     session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
     with session.graph.as_default():
         if model.tags is None:
-            tf.import_graph_def(model.read_graph_def(), name="")
+            graph_def = model.read_graph_def()
+            for node in graph_def.node:
+                node.ClearField("device")
+            tf.import_graph_def(graph_def, name="")
         else:
-            tf.compat.v1.saved_model.load(session, list(model.tags), model.path)
+            tf.compat.v1.saved_model.load(session, list(model.tags), model.path, clear_devices=True)
 
     def run(feed: Feed) -> dict[str, Any]:
         signature = model.signatures[feed.signature]

@@ -1,8 +1,9 @@
-"""Whether two answers are the same."""
+"""Whether two answers are the same, on the scale of the output that they belong to."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +11,13 @@ import numpy as np
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.shapes import format_shape
 
-# Relative, absolute, and the share of an output's largest value that is added to the absolute one.
-_TOLERANCES = {None: (1e-3, 1e-4, 0.0), "float16": (1e-2, 1e-3, 1e-2), "dynamic_range": (5e-2, 1e-2, 1e-1)}
-_HALF_PRECISION = 3e-2
+# The relative tolerance, and the absolute one as a share of the output's scale.
+_TOLERANCES = {None: (1e-3, 1e-4), "float16": (1e-2, 1e-2), "dynamic_range": (5e-2, 1e-1)}
+_HALF_PRECISION = (3e-2, 3e-2)
+_SCALE_OF_ZEROS = 0.1
+_SMALLEST_MASK, _MASK_GAP = 1e3, 100
+_LARGEST_OVER_MEDIAN = 100
+_AS_INFINITY = 3e38
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,7 @@ class Difference:
     fault: str | None = None
     """How the answers differ beyond the tolerance, if they do."""
     excess: float = 0.0
-    """The largest error among those beyond the tolerance. Infinite where it is no matter of degree."""
-    wrong: int = 0
+    """The absolute tolerance at which they would agree. Infinite where it is no matter of degree."""
 
 
 @dataclass(frozen=True)
@@ -31,59 +35,71 @@ class Tolerance:
     options: Options
     quantize: str | None = None
 
-    def compare(self, got: np.ndarray, wanted: np.ndarray, peak: float = 0.0) -> Difference:
-        """`peak` is the output's largest value in any run."""
+    def compare(self, got: np.ndarray, wanted: np.ndarray, usual_scale: float, takes_any_for_nan: bool) -> Difference:
+        """`usual_scale` is that of the output over all runs."""
         if got.shape != wanted.shape:
-            return _unlike(f"has shape {format_shape(got.shape)}, not {format_shape(wanted.shape)}")
+            return unlike(f"has shape {format_shape(got.shape)}, not {format_shape(wanted.shape)}")
         if got.dtype != wanted.dtype and (got.size or wanted.dtype != object):
-            return _unlike(f"is {got.dtype}, not {wanted.dtype}")
+            return unlike(f"is {got.dtype}, not {wanted.dtype}")
         if not is_inexact(wanted):
             return _compare_exactly(got, wanted)
-        is_half = wanted.dtype.itemsize <= 2
-        got, wanted = (array.astype(complex if array.dtype.kind == "c" else float) for array in (got, wanted))
+        rtol, share = (
+            _HALF_PRECISION if wanted.dtype.itemsize <= 2 and not self.quantize else _TOLERANCES[self.quantize]
+        )
+        rtol = rtol if self.options.rtol is None else self.options.rtol
+        scale = max(scale_of(wanted), usual_scale) or _SCALE_OF_ZEROS
+        atol = share * scale if self.options.atol is None else self.options.atol
+        got, wanted = _widened(got), _widened(wanted)
         is_finite = np.isfinite(got) & np.isfinite(wanted)
         errors = np.abs(np.where(is_finite, got, 0) - np.where(is_finite, wanted, 0))
         largest = float(errors.max(initial=0))
-        unlike = ~is_finite & (got != wanted) & ~(np.isnan(got) & np.isnan(wanted))
-        if unlike.any():
-            return Difference(largest, _show(got, wanted, unlike), math.inf, int(unlike.sum()))
-        sizes = np.abs(np.where(is_finite, wanted, 0))
-        rtol, atol = self._bounds(sizes, peak, is_half)
-        beyond = np.where(errors > atol + rtol * sizes, errors, 0)
-        if not beyond.any():
+        differs = ~is_finite & (got != wanted) & ~(np.isnan(wanted) & (np.isnan(got) | takes_any_for_nan))
+        if differs.any():
+            return Difference(largest, _show(got, wanted, differs), math.inf)
+        needed = errors - rtol * np.abs(np.where(is_finite, wanted, 0))
+        if (excess := float(needed.max(initial=0))) <= atol:
             return Difference(largest)
-        return Difference(largest, _show(got, wanted, beyond), float(beyond.max()), int(np.count_nonzero(beyond)))
-
-    def _bounds(self, sizes: np.ndarray, peak: float, is_half: bool) -> tuple[float, float]:
-        rtol, atol, share = (
-            (_HALF_PRECISION, _HALF_PRECISION, 0.0) if is_half and not self.quantize else _TOLERANCES[self.quantize]
-        )
-        # A sum that cancels keeps the rounding of its terms, which are as large as the output's usual values.
-        atol = atol * max(1.0, float(np.median(sizes)) if sizes.size else 0.0) + share * peak
-        given = self.options
-        return rtol if given.rtol is None else given.rtol, atol if given.atol is None else given.atol
+        return Difference(largest, _show(got, wanted, needed), excess)
 
 
 def is_inexact(array: np.ndarray) -> bool:
     return array.dtype.kind in "fc" or "float" in array.dtype.name
 
 
-def peak_of(array: np.ndarray) -> float:
-    sizes = np.abs(array.astype(complex)) if is_inexact(array) else np.zeros(0)
-    return float(sizes[np.isfinite(sizes)].max(initial=0))
+def scale_of(array: np.ndarray) -> float:
+    """The largest size, leaving out a mask such as -1e9 and a long tail, which would hide all other errors."""
+    sizes = np.abs(_widened(array)).ravel() if is_inexact(array) else np.zeros(0)
+    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
+    gaps = np.flatnonzero((sizes[1:] >= _SMALLEST_MASK) & (sizes[1:] >= _MASK_GAP * sizes[:-1]))
+    sizes = sizes[: gaps[0] + 1] if gaps.size else sizes
+    return float(min(sizes[-1], max(1, _LARGEST_OVER_MEDIAN * sizes[sizes.size // 2]))) if sizes.size else 0.0
 
 
-def _unlike(fault: str) -> Difference:
+def usual_scale(arrays: Sequence[np.ndarray]) -> float:
+    """A sum that happens to cancel in one run keeps the rounding of the terms that it has in all."""
+    scales = sorted(filter(None, map(scale_of, arrays)))
+    return scales[(len(scales) - 1) // 2] if scales else 0.0
+
+
+def unlike(fault: str) -> Difference:
     return Difference(fault=fault, excess=math.inf)
 
 
+def _widened(array: np.ndarray) -> np.ndarray:
+    """The converter writes an infinite constant as the largest float."""
+    if array.dtype.kind == "c":
+        return array.astype(complex)
+    wide = array.astype(float)
+    return np.where(np.abs(wide) >= _AS_INFINITY, np.copysign(np.inf, wide), wide) if array.itemsize == 4 else wide
+
+
 def _compare_exactly(got: np.ndarray, wanted: np.ndarray) -> Difference:
-    unlike = np.asarray(got != wanted)
-    if not unlike.any():
+    differs = np.asarray(got != wanted)
+    if not differs.any():
         return Difference()
     is_number = wanted.dtype.kind in "iub"
     error = float(np.abs(got.astype(float) - wanted.astype(float)).max()) if is_number else 0.0
-    return Difference(error, _show(got, wanted, unlike), math.inf, int(unlike.sum()))
+    return Difference(error, _show(got, wanted, differs), math.inf)
 
 
 def _show(got: np.ndarray, wanted: np.ndarray, badness: np.ndarray) -> str:

@@ -1,4 +1,4 @@
-"""The inputs that the user supplies."""
+"""Inputs in .npz files: those that the user supplies, and those that showed a mismatch."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrewrite.frontend.formats import staging
 from tfrewrite.ir.facts import compatible
 from tfrewrite.ir.module import Port, Signature
 from tfrewrite.runtimes.running import Feed
@@ -80,3 +82,18 @@ def _fit(given: Any, name: str, port: Port) -> np.ndarray:
         if port.dtype.is_complex or (array.dtype.kind != "c" and (port.dtype.is_floating or (cast == array).all())):
             return cast
     raise ValueError(f"'{name}' holds {array.dtype} values, and the model takes {port.dtype.name}")
+
+
+def save_feed(arrays: Mapping[str, np.ndarray], file: Path) -> None:
+    """As `read_feeds` reads it. Not `numpy.savez`, whose own keywords an input may be named after."""
+    with staging.workspace(file.parent) as scratch:
+        with zipfile.ZipFile(scratch / "new", "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                    np.save(stream, _storable(array))
+        staging.move_all([(scratch / "new", file)])
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    """Without pickling, and without the types that NumPy's format lacks."""
+    return array.astype({"O": bytes, "V": np.float32}.get(array.dtype.kind, array.dtype))

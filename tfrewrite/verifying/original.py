@@ -1,27 +1,25 @@
-"""The original model, as the reference that a result is held against."""
+"""What the original's graph says about how to feed it and how to compare its answers."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
 from tfrewrite.ir import calls, traits
-from tfrewrite.ir.analysis.input_shapes import clues_for
+from tfrewrite.ir.analysis.dependence import outputs_affected_by
+from tfrewrite.ir.analysis.input_shapes import clues_for, compared_numbers, receptive_field
+from tfrewrite.ir.graph import Node
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature, split_tensor_name
 from tfrewrite.verifying.feeds import Generator
 
 _MAX_WORDS = 24
-_NO_STATE = (
-    "ReadVariableOp",
-    "ResourceGather",
-    "VarHandleOp",
-    "VariableV2",
-    "Assert",
-    "HashTableV2",
-    "LookupTableFindV2",
-)
+_MAX_THRESHOLDS = 8
+_NO_STATE = (*traits.READ_VARIABLES, *traits.VARIABLES, "Assert", "Print", "PrintV2", "CheckNumerics", "XlaCallModule")
+_LOCAL_STATE = ("TensorArray", "Stack", "HashTable", "LookupTableFind", "LookupTableSize")
+_CHOOSING = ("ArgMax", "ArgMin", "TopKV2", "Multinomial", "StatelessMultinomial")
 
 
 def untouched(source: Model, module: Module) -> Model | None:
@@ -47,14 +45,64 @@ def untouched(source: Model, module: Module) -> Model | None:
     return None if {"_Arg", "LegacyFedInput"} & set(ops.values()) else replace(source, signatures=signatures)
 
 
-def has_state(module: Module) -> bool:
-    """Whether a call may change the answer of the next."""
-    return any(not node.bodies and calls.has_effects(node, harmless=_NO_STATE) for node in module.walk())
+@dataclass(frozen=True)
+class Character:
+    """What decides how the answers of a model can be compared. Outputs are named as (signature, output)."""
+
+    has_state: bool
+    """Whether a call may change the answer of the next, randomness aside."""
+    has_choices: bool
+    """Whether it has a loop or a branch."""
+    random_op: str | None
+    random_outputs: frozenset[tuple[str, str]]
+    decoded_outputs: frozenset[tuple[str, str]]
+    """Those that follow from choices that a loop makes one after another."""
 
 
-def random_op(module: Module) -> str | None:
-    nodes = (node for node in module.walk() if traits.is_random(node.op) or node.op in ("Timestamp", "RngReadAndSkip"))
-    return next((f"{node.op} {node.origin}" for node in nodes), None)
+def character(module: Module) -> Character:
+    nodes, in_frames = list(module.walk()), calls.nodes_in_frames(module.graph)
+
+    def is_random(node: Node) -> bool:
+        return traits.is_random(node.op) or node.op == "Timestamp"
+
+    def decodes(node: Node) -> bool:
+        return node.op.startswith("CTC") or (node.op in _CHOOSING and (node in in_frames or _is_in_loop(node)))
+
+    effects = (node for node in nodes if not node.bodies and calls.has_effects(node, harmless=_NO_STATE))
+    return Character(
+        has_state=any(not is_random(node) and not node.op.startswith(_LOCAL_STATE) for node in effects),
+        has_choices=any(
+            node.op in ("Switch", "Select", "SelectV2") or (node.bodies and not calls.is_call(node)) for node in nodes
+        ),
+        random_op=next((f"{node.op} {node.origin}" for node in nodes if is_random(node)), None),
+        random_outputs=outputs_affected_by(module, is_random),
+        decoded_outputs=outputs_affected_by(module, decodes),
+    )
+
+
+def _is_in_loop(node: Node) -> bool:
+    owner = node.body.owner
+    return owner is not None and (calls.is_loop(owner) or _is_in_loop(owner))
+
+
+def thresholds(module: Module) -> tuple[float, ...]:
+    """The constants that scalars are compared with, since those decide branches and end loops."""
+    numbers = (
+        number
+        for node in module.walk()
+        if node.outputs[:1] and node.outputs[0].rank == 0
+        for number in compared_numbers(node)
+    )
+    return tuple(dict.fromkeys(numbers))[:_MAX_THRESHOLDS]
+
+
+def weight_bytes(module: Module) -> int:
+    shapes = (
+        n.attr("shape") if n.op in traits.VARIABLES else n.outputs[0].shape
+        for n in module.walk()
+        if n.op in ("Const", *traits.VARIABLES)
+    )
+    return 4 * sum(math.prod(size or 1 for size in shape or ()) for shape in shapes)
 
 
 def generator(module: Module, key: str, wanted: Signature) -> Generator:
@@ -62,7 +110,8 @@ def generator(module: Module, key: str, wanted: Signature) -> Generator:
     clues = clues_for(module, module.signatures[key])
     clues = {name: replace(clues[name], shape=port.shape) for name, port in wanted.inputs.items()}
     dtypes = {name: port.dtype for name, port in wanted.inputs.items()}
-    return Generator(key, dtypes, clues, _words(module) if tf.string in dtypes.values() else ())
+    words = _words(module) if tf.string in dtypes.values() else ()
+    return Generator(key, dtypes, clues, words, receptive_field(module, module.signatures[key]))
 
 
 def _words(module: Module) -> tuple[bytes, ...]:

@@ -67,6 +67,16 @@ def bounds(loop: Node) -> tuple[list[Bound], bool]:
     return found, is_complete
 
 
+def static_trips(loop: Node) -> tuple[int | None, bool]:
+    """How many steps the loop takes at most, if constants say, and whether it always takes just that many."""
+    (found, is_complete), steps, trips = bounds(loop), counter_steps(loop), []
+    for bound in found:
+        start = loop.inputs[bound.slot].fact.scalar
+        if isinstance(start, int) and isinstance(bound.limit, int):
+            trips.append((bound.limit - start - bound.offset) * steps[bound.slot])
+    return min(trips, default=None), is_complete and 0 < len(trips) == len(found)
+
+
 def _bound(loop: Node, test: Node, steps: dict[int, int]) -> Bound | None:
     if test.op not in _MIRRORED or test.outputs[0].shape != ():
         return None

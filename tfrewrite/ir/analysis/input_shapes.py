@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import calls, traits
+from tfrewrite.ir.analysis.constants import as_converted_in_loops, literal
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module, Signature
 from tfrewrite.support.shapes import Shape
@@ -25,6 +26,7 @@ _SAME_VALUES = (
 )
 _MIXING = ("ConcatV2", "Pack", "SelectV2", "Select", "AddV2", "Add", "Mul", "Sub", "RealDiv", "Pad", "Relu", "Tanh")
 _MAX_STEPS = 300
+_MAX_RECEPTIVE_FIELD = 2**15
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Clues:
     shape: Shape
     last_size: int | None = None
     id_bound: int | None = None
+    compared: tuple[float, ...] = ()
+    """The constants that it is compared with."""
 
 
 def clues_for(module: Module, signature: Signature) -> dict[str, Clues]:
@@ -43,8 +47,57 @@ def clues_for(module: Module, signature: Signature) -> dict[str, Clues]:
         readers = list(_readers(value))
         sizes = (size for node, operand, _ in readers if (size := _last_size(node, operand)))
         bounds = (bound for node, operand, is_same in readers if is_same and (bound := _id_bound(node, operand)))
-        found[name] = Clues(value.shape, next(sizes, None), min(bounds, default=None))
+        compared = (number for node, _, is_same in readers if is_same for number in compared_numbers(node))
+        found[name] = Clues(value.shape, next(sizes, None), min(bounds, default=None), tuple(dict.fromkeys(compared)))
     return found
+
+
+def compared_numbers(node: Node) -> list[float]:
+    """The scalar constants of a comparison."""
+    operands = node.inputs if node.op in traits.COMPARISONS else ()
+    numbers = (literal(as_converted_in_loops(value)) for value in operands if value.shape in ((), (1,)))
+    flat = (number[0] if isinstance(number, list) else number for number in numbers)
+    return [number for number in flat if isinstance(number, int | float) and math.isfinite(number)]
+
+
+def receptive_field(module: Module, signature: Signature) -> int:
+    """A length at which every convolution and pool without padding has an output."""
+    reach: dict[Value, tuple[int, int]] = {}  # the input length that one entry needs, and the stride between entries
+
+    def follow(nodes: list[Node]) -> None:
+        for node in nodes:
+            for body in node.bodies:
+                reach.update(
+                    (arg, reach[value]) for value, arg in zip(calls.operands(node), body.args) if value in reach
+                )
+                follow(body.ordered())
+            sources = [*node.inputs, *(result for body in node.bodies for result in body.results)]
+            need, stride = max((reach.get(value, (1, 1)) for value in sources), default=(1, 1))
+            window, step = _window(node)
+            if (need, stride, window, step) != (1, 1, 1, 1):
+                reach.update(dict.fromkeys(node.outputs, (need + (window - 1) * stride, stride * step)))
+
+    follow(module.graph.ordered(module.roots([signature])))
+    return min(max((need for need, _ in reach.values()), default=1), _MAX_RECEPTIVE_FIELD)
+
+
+def _window(node: Node) -> tuple[int, int]:
+    """The span that must fit, and the stride."""
+    if node.op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
+        sizes = (node.inputs[1].shape or ())[:-2]
+    elif node.op in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
+        sizes = node.attr("ksize")
+    else:
+        return 1, 1
+    span = (max(filter(None, sizes), default=1) - 1) * max(node.attr("dilations", [1])) + 1
+    is_padded = node.attr("padding") != "VALID" or _is_padded_before(node.inputs[0])
+    return 1 if is_padded else span, max(node.attr("strides"))
+
+
+def _is_padded_before(value: Value) -> bool:
+    while (node := value.source().node).op in ("ExpandDims", "Reshape", "Transpose", "SpaceToBatchND"):
+        value = node.inputs[0]
+    return node.op in ("Pad", "PadV2", "MirrorPad")
 
 
 def _readers(start: Value) -> Iterator[tuple[Node, Value, bool]]:
@@ -70,11 +123,12 @@ def _readers(start: Value) -> Iterator[tuple[Node, Value, bool]]:
 
 
 def _last_size(node: Node, operand: Value) -> int | None:
-    other = node.inputs[1].shape if len(node.inputs) > 1 and node.inputs[0] is operand else None
-    if not other:
+    is_transposed = node.op.startswith(("Conv2DBackpropInput", "Conv3DBackpropInput"))
+    other = node.inputs[1].shape if len(node.inputs) > 1 and node.inputs[2 * is_transposed] is operand else None
+    if not other or (operand.shape and operand.shape[-1] is not None):  # then it is not the input's own last axis
         return None
     if node.op.startswith(("Conv2D", "Conv3D", "DepthwiseConv2d")) and len(other) > 1:
-        return other[-2]
+        return other[-1 if is_transposed else -2]
     if "MatMul" in node.op and len(other) > 1:
         return other[-1 if node.attr("transpose_b") or node.attr("adj_y") else -2]
     return other[-1] if node.op in ("BiasAdd", "FusedBatchNormV3") else None
@@ -92,8 +146,8 @@ def _id_bound(node: Node, operand: Value) -> int | None:
     return shape[axis] if shape and isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
 
 
-def shapes_to_try(clues: Mapping[str, Clues], batch: int, length: int) -> list[Shapes]:
-    """The likeliest first. Which dimensions must agree, and how large a window needs them, only a run can tell."""
+def shapes_to_try(clues: Mapping[str, Clues], batch: int, length: int, margin: int = 0) -> list[Shapes]:
+    """The likeliest first. Which dimensions must agree only a run can tell. `margin` is added to each length."""
     ranks = _RANKS if any(each.shape is None for each in clues.values()) else _RANKS[:1]
     choices = [
         (a + b + c, layout, stretch, rank)
@@ -104,15 +158,15 @@ def shapes_to_try(clues: Mapping[str, Clues], batch: int, length: int) -> list[S
     found: dict[object, Shapes] = {}
     for _, layout, stretch, rank in sorted(choices, key=lambda choice: (choice[2] > 0, choice[0])):
         # A stretched size is round, since strides and pools often need one.
-        size = stretch * (1 + (length > 1) + (length > 3)) if stretch else length
-        shapes = {name: _shape(each, clues, layout, batch, size, rank) for name, each in clues.items()}
+        size = stretch * (1 + (length > 1) + (length > 3)) if stretch else length + margin
+        shapes = {name: _shape(each, clues, layout, batch, size, rank, margin) for name, each in clues.items()}
         if not found or sum(map(math.prod, shapes.values())) <= MAX_FREE_ELEMENTS:
             found.setdefault(tuple(shapes.values()), shapes)
     return list(found.values())
 
 
 def _shape(
-    own: Clues, all_clues: Mapping[str, Clues], layout: str, batch: int, length: int, rank: int
+    own: Clues, all_clues: Mapping[str, Clues], layout: str, batch: int, length: int, rank: int, margin: int
 ) -> tuple[int, ...]:
     shape = (None,) * rank if own.shape is None else own.shape
     peers = [each.shape for each in all_clues.values() if each.shape]
@@ -127,7 +181,7 @@ def _shape(
         if axis == 0:
             return {"square": length, "one_example": 1}.get(layout, batch if has_other_axes else length)
         # Sizes that differ show axes that were mixed up. Only one axis is long, or images would take minutes.
-        return (min(length, 7) + axis - 1 if length > 1 else 1) if layout == "by_axis" and axis > 1 else length
+        return (min(length, 7 + margin) + axis - 1 if length > 1 else 1) if layout == "by_axis" and axis > 1 else length
 
     # With no other unknown dimension, the first is the one that a loop may run over.
     has_other_axes = own.shape is None or any(None in peer[1:] for peer in peers)

@@ -68,28 +68,20 @@ class _Nest:
         self._is_counted = is_complete and bool(self._bounds)
         """Whether the bounds alone end the loop, so that the steps of a chunk are known before it starts."""
         self._dtypes = {arg.index: lists[arg].element_dtypes().pop() for arg in self._body.args if arg in lists}
+        most, is_fixed = counters.static_trips(loop)
+        self._trips = most if is_fixed or not self._is_counted else None
+        """How many steps the loop takes at most, if constants say."""
         self._writes = [write for slot in self._dtypes if (write := find_write(loop, slot))]
         self._hoisting = Hoisting(loop, read_only, self._is_counted)
 
     @property
     def pays(self) -> bool:
-        test, trips = self._condition.results[0], self._static_trips()
+        test, trips = self._condition.results[0], self._trips
         if test.dtype != tf.bool or test.shape != () or any(map(calls.has_effects, self._condition.nodes.values())):
             return False  # the condition is evaluated once more for each chunk
         if trips is not None and trips <= MIN_CHUNK:
             return self._hoisting.pays_alone and trips > MIN_CHUNK // 4
         return bool(self._writes) or self._hoisting.pays_alone
-
-    def _static_trips(self) -> int | None:
-        """How many steps the loop takes at most, if constants say."""
-        trips = []
-        for bound in self._bounds:
-            start = self._loop.inputs[bound.slot].fact.scalar
-            if isinstance(start, int) and isinstance(bound.limit, int):
-                trips.append((bound.limit - start - bound.offset) * self._steps[bound.slot])
-            elif self._is_counted:
-                return None
-        return min(trips, default=None)
 
     def build(self) -> None:
         loop, body = self._loop, self._body
@@ -137,7 +129,7 @@ class _Nest:
 
     def _chunk_size(self, b: Builder) -> Value:
         """The square root of the list's length balances the copies of the short list against those of the long one."""
-        trips = self._static_trips() if self._is_counted else None
+        trips = self._trips if self._is_counted else None
         if trips is not None and (even := _even_chunk(trips)):
             return b.constant(even)  # a static model stays static
         size = b.constant(MIN_CHUNK * (1 if self._writes else 2))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfrewrite.ir import traits
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.module import Module, split_tensor_name
 from tfrewrite.passes.context import Context
@@ -12,10 +11,10 @@ from tfrewrite.passes.repairs.applying import record
 
 
 def read_restored_twins(module: Module, context: Context) -> bool:
-    """Gives every call the restored twin."""
+    """Makes the model read the restored twin. A cut needs that even without repairs, or it would read garbage."""
     checkpoint, changed = context.checkpoint, False
-    for original, twin in _twins(module):
-        users = [user for user in original.outputs[0].users if user.op in traits.CALLS]
+    for original, twin in _twins(module) if context.rules or module.has_new_interface else ():
+        users = [user for user in original.outputs[0].users if user is not module.graph.exit]
         if users and checkpoint and checkpoint.restores(twin.name) and not checkpoint.restores(original.name):
             for user in users:
                 user.set_inputs([twin.outputs[0] if value.node is original else value for value in user.inputs])

@@ -29,6 +29,12 @@ def _seconds(name: str, value: Any) -> float:
     return seconds
 
 
+def _npz_path(name: str, value: Any) -> str:
+    if not (file := path(name, value)).lower().endswith(".npz"):
+        raise UsageError(f"--{name} takes a file that ends in .npz, not '{file}'.")
+    return file
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Build one with `from_keywords`."""
@@ -69,14 +75,19 @@ class Options:
     )
 
     verify: bool | None = switch(
-        "Verify", "Run the original and the result, and compare. On for a .tflite file, and with --verify_inputs.", None
+        "Verify",
+        "Run the original and the result, and compare. On for a rewrite whose target has a runtime here.",
+        None,
     )
     verify_inputs: tuple[Any, ...] = flag(
         "Verify", "An .npz file of real inputs, keyed by input name. Repeat the flag for more.", listed, (), True
     )
+    save_failing_inputs: str | None = flag(
+        "Verify", "After a mismatch, write the inputs that showed it to this .npz file.", _npz_path
+    )
     rtol: float | None = flag("Verify", "The relative tolerance. By default 1e-3, and wider with --quantize.", number)
     atol: float | None = flag(
-        "Verify", "The absolute tolerance. By default 1e-4, and wider for large outputs and with --quantize.", number
+        "Verify", "The absolute tolerance. By default 1e-4 of the output's scale, and wider with --quantize.", number
     )
     allow_unsafe_ops: bool = switch(
         "Verify", "Load and run a model even if its ops write files, call Python or reach the network."
