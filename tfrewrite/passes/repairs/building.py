@@ -82,7 +82,7 @@ class RepairBuilder(Builder):
         return np.asarray(array, value.dtype.as_numpy_dtype)
 
     def traced_rule(self, rule: Rule, node: Node) -> Any:
-        """A list of inputs is one argument. The function gets the attributes that it names as keywords."""
+        """A list of inputs is one argument. The function gets the attributes that it names as keywords, and `op`."""
         op_def, inputs = tf_private.op_def(node.op), iter(node.inputs)
         operands: list[Any] = [] if op_def else list(inputs)
         for arg in op_def.input_arg if op_def else ():
@@ -93,6 +93,8 @@ class RepairBuilder(Builder):
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
             names = [each.name for each in list(parameters) if each.name in names and each.kind is each.KEYWORD_ONLY]
         attrs = {name: node.attr(name) for name in names if not name.startswith("_")}
+        if any(each.name == "op" and each.kind is each.KEYWORD_ONLY for each in parameters):
+            attrs.setdefault("op", node.op)
         return self.trace(rule.apply, *operands, **attrs)
 
     def wait_for(self, nodes: Iterable[Node]) -> None:

@@ -1,0 +1,135 @@
+"""Bincount in its forms, and histograms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrewrite.passes.repairs import indexing as ix
+from tfrewrite.passes.repairs.building import MAX_TABLE_SIZE
+from tfrewrite.passes.repairs.plain import failing_if
+from tfrewrite.passes.rule import Declined
+
+RULES = ix.IndexingRules()
+
+_COUNTED = "replaced by UnsortedSegmentSum"
+
+
+def _totals(ids: Any, count: Any, weights: Any, is_binary: bool) -> Any:
+    """Weights without elements stand for ones."""
+    if is_binary or weights.shape.num_elements() == 0:
+        counts = ix.counts(ids, count)
+        return tf.cast(tf.minimum(counts, 1) if is_binary else counts, weights.dtype)
+    weights = ix.flat(weights)
+    if weights.shape[0] is None:
+        missing = tf.where(tf.equal(tf.size(weights), 0), ix.size(ids), 0)
+        weights = tf.concat([weights, tf.fill([missing], tf.constant(1, weights.dtype))], 0)
+    return ix.combined("Sum", weights, ids, count)
+
+
+def _bins(values: Any, width: Any, weights: Any, is_binary: bool, rows: Any = None, height: Any = None) -> Any:
+    values, width = ix.int32(ix.flat(values)), ix.scalar(width)
+    values = failing_if(values < 0, values)
+    if rows is None:
+        return _totals(tf.where(values < width, values, -1), width, weights, is_binary)
+    ids = tf.where(values < width, rows * width + values, -1)
+    return tf.reshape(_totals(ids, height * width, weights, is_binary), [height, width])
+
+
+def _dense_rows(values: Any) -> tuple[Any, Any]:
+    """The row of each value and the number of rows, or two Nones for a vector."""
+    if ix.rank_of(values, "values") < 2:
+        return None, None
+    return tf.range(tf.size(values)) // tf.maximum(ix.size(values, 1), 1), ix.size(values)
+
+
+def _sparse_rows(indices: Any, shape: Any) -> tuple[Any, Any]:
+    rank = ix.size(shape) if isinstance(ix.size(shape), int) else ix.size(indices, 1)
+    if not isinstance(rank, int):
+        raise Declined("the rank of its sparse tensor is unknown")
+    if rank == 1:
+        return None, None
+    height = ix.scalar(shape[0])
+    return ix.within(ix.int32(indices[:, 0]), height), height
+
+
+def _ragged_rows(splits: Any) -> tuple[Any, Any]:
+    return ix.rows_of(ix.int32(splits))[0], ix.size(splits) - 1
+
+
+@RULES.plain("Bincount", action=_COUNTED, error=1e-6)
+def bincount(values: Any, width: Any, weights: Any) -> Any:
+    return _bins(values, width, weights, False)
+
+
+@RULES.plain("DenseBincount", action=_COUNTED, error=1e-6)
+def dense_bincount(values: Any, width: Any, weights: Any, *, binary_output: bool) -> Any:
+    return _bins(values, width, weights, binary_output, *_dense_rows(values))
+
+
+@RULES.plain("SparseBincount", action=_COUNTED, error=1e-6)
+def sparse_bincount(indices: Any, values: Any, shape: Any, width: Any, weights: Any, *, binary_output: bool) -> Any:
+    return _bins(values, width, weights, binary_output, *_sparse_rows(indices, shape))
+
+
+@RULES.plain("RaggedBincount", action=_COUNTED, error=1e-6)
+def ragged_bincount(splits: Any, values: Any, width: Any, weights: Any, *, binary_output: bool) -> Any:
+    return _bins(values, width, weights, binary_output, *_ragged_rows(splits))
+
+
+@RULES.plain(
+    *("DenseCountSparseOutput", "SparseCountSparseOutput", "RaggedCountSparseOutput"),
+    action="replaced by a sort and UnsortedSegmentSum",
+    error=1e-6,
+)
+def sparse_counts(*operands: Any, op: str, minlength: int, maxlength: int, binary_output: bool) -> Any:
+    if op.startswith("Dense"):
+        values, (rows, height) = operands[0], _dense_rows(operands[0])
+    elif op.startswith("Sparse"):
+        values, (rows, height) = operands[1], _sparse_rows(operands[0], operands[2])
+    else:
+        values, (rows, height) = operands[1], _ragged_rows(operands[0])
+    values = ix.int64(ix.flat(values))
+    values = failing_if(values < 0, values)
+    keys = values if rows is None else ix.int64(rows) * ix.int64(ix.size(values)) + ix.int64(ix.sorted_groups(values).ids)
+    ids, firsts = ix.sorted_groups(keys)
+    totals, values = _totals(ids, ix.size(firsts), operands[-1], binary_output), tf.gather(values, firsts)
+    width = tf.maximum(ix.largest(values) + 1, minlength) if maxlength < 0 else tf.constant(maxlength, tf.int64)
+    indices = tf.stack([values] if rows is None else [ix.int64(tf.gather(rows, firsts)), values], 1)
+    kept = ix.places(values < width)
+    shape = tf.stack([width] if rows is None else [ix.int64(height), width])
+    return tf.gather(indices, kept), tf.gather(totals, kept), shape
+
+
+@RULES.plain(
+    "HistogramFixedWidth",
+    action="replaced by a search and UnsortedSegmentSum",
+    when="Unless the range and the number of bins are constant, a value within rounding of an edge may count in the "
+    "bin beside TensorFlow's.",
+)
+def histogram(values: Any, limits: Any, bins: Any, *, dtype: tf.DType) -> Any:
+    bins, known = ix.scalar(bins), tf.get_static_value(limits)
+    wide = tf.int64 if values.dtype.is_integer else tf.float32
+    values, low, high = (tf.cast(each, wide) for each in (ix.flat(values), limits[0], limits[1]))
+    offsets = tf.maximum(failing_if(tf.not_equal(values, values) | (low >= high), values), low) - low
+    if known is not None and isinstance(bins, int) and 0 < bins <= MAX_TABLE_SIZE and known[0] < known[1]:
+        edges = tf.constant(_edges(*map(float, known), bins, wide.as_numpy_dtype)[None])
+        ids = ix.flat(ix.search(edges, tf.expand_dims(offsets, 0), is_after_equals=True))
+    else:
+        scaled = tf.minimum(offsets, high - low) * tf.cast(bins, wide)
+        ids = tf.cast(ix.quotient(scaled, high - low) if wide.is_integer else scaled / (high - low), tf.int32)
+    return tf.cast(ix.counts(tf.minimum(ids, bins - 1), bins), dtype)
+
+
+def _edges(low: float, high: float, bins: int, dtype: Any) -> np.ndarray:
+    """The least offset that falls into each bin but the first. TensorFlow finds the bin by a division in float64."""
+    step, numbers = high / bins - low / bins, np.arange(1, bins)
+    near = (numbers * step).astype(dtype)
+    if near.dtype.kind == "f":
+        below, above = np.nextafter(near, dtype(0)), np.nextafter(near, dtype(np.inf))
+    else:
+        below, above = near - 1, near + 1
+    reach = [each.astype(np.float64) / step >= numbers for each in (below, near)]
+    return np.select(reach, [below, near], above)

@@ -1,0 +1,109 @@
+"""Arithmetic on the entries of sparse tensors. None of it makes one dense."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrewrite.passes.repairs import indexing as ix
+from tfrewrite.passes.repairs.plain import failing_if
+from tfrewrite.passes.repairs.rules.scattering import scattered
+
+RULES = ix.IndexingRules()
+
+_IN_ORDER = "Both operands must be in row-major order without repeats, as TensorFlow assumes."
+
+
+def _aligned(operands: tuple[Any, ...]) -> tuple[Any, Any, Any, Any]:
+    """The indices that either of two sparse tensors has, the value of each there, and whether both have one."""
+    indices, values, shape, other_indices, other_values, other_shape = operands
+    joined = tf.concat([indices, other_indices], 0)
+    ids, firsts = ix.sorted_groups(ix.raveled(joined, failing_if(tf.not_equal(shape, other_shape), shape)))
+    count, border = ix.size(firsts), ix.size(indices)
+    first, second = (
+        tf.gather(ix.with_spare_row(each), ix.first_places(own, count))
+        for each, own in ((values, ids[:border]), (other_values, ids[border:]))
+    )
+    return tf.gather(joined, firsts), first, second, ix.counts(ids, count) > 1
+
+
+@RULES.plain("SparseAdd", action="replaced by a sort and AddV2", when=_IN_ORDER)
+def add(*operands: Any) -> Any:
+    indices, first, second, is_shared = _aligned(operands[:6])
+    total = first + second
+    kept = ix.places(~is_shared | (tf.cast(operands[6], total.dtype) <= tf.maximum(total, -total)))
+    return tf.gather(indices, kept), tf.gather(total, kept), operands[2]
+
+
+@RULES.plain(
+    "SparseSparseMaximum", "SparseSparseMinimum", action="replaced by a sort and Maximum or Minimum", when=_IN_ORDER
+)
+def extreme(*operands: Any, op: str) -> Any:
+    indices, first, second, _ = _aligned(operands)
+    return indices, (tf.maximum if op.endswith("Maximum") else tf.minimum)(first, second)
+
+
+@RULES.plain(
+    *("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv"),
+    action="replaced by Gather and the dense op",
+    error=2e-7,
+)
+def with_dense(indices: Any, values: Any, shape: Any, dense: Any, *, op: str) -> Any:
+    extents = ix.int64(tf.concat([tf.fill([ix.size(shape) - tf.rank(dense)], 1), tf.shape(dense)], 0))
+    is_spread = tf.equal(extents, 1)
+    extents = failing_if(~is_spread & tf.not_equal(extents, shape), extents)
+    others = tf.gather(ix.flat(dense), ix.int32(ix.raveled(ix.within(indices, shape) * ix.int64(~is_spread), extents)))
+    divide = tf.truncatediv if values.dtype.is_integer else tf.divide
+    return {"Add": tf.add, "Mul": tf.multiply, "Div": divide}[op[-3:]](values, others)
+
+
+@RULES.plain("SparseTensorDenseAdd", action="replaced by UnsortedSegmentSum", error=1e-6)
+def add_to_dense(indices: Any, values: Any, shape: Any, dense: Any) -> Any:
+    indices = failing_if(tf.not_equal(ix.int32(shape), tf.shape(dense)), indices)
+    return scattered(dense, tf.reshape(indices, [ix.size(values), ix.size(shape)]), values, "Add")
+
+
+@RULES.plain("SparseTensorDenseMatMul", action="replaced by Gather, Mul and UnsortedSegmentSum", error=1e-6)
+def matmul(indices: Any, values: Any, shape: Any, dense: Any, *, adjoint_a: bool, adjoint_b: bool) -> Any:
+    outer, inner = (1, 0) if adjoint_a else (0, 1)
+    dense, indices, height = tf.transpose(dense, [1, 0]) if adjoint_b else dense, ix.int32(indices), ix.scalar(shape[outer])
+    rows = failing_if((indices[:, outer] < 0) | tf.not_equal(ix.scalar(shape[inner]), ix.size(dense)), indices[:, outer])
+    return ix.combined("Sum", tf.gather(dense, indices[:, inner]) * tf.expand_dims(values, 1), rows, height)
+
+
+@RULES.plain(
+    *("SparseReduceSum", "SparseReduceMax", "SparseReduceSumSparse", "SparseReduceMaxSparse"),
+    action="replaced by an unsorted segment op",
+    error=1e-6,
+)
+def reduce(indices: Any, values: Any, shape: Any, axes: Any, *, op: str, keep_dims: bool) -> Any:
+    def reduced(ids: Any, count: Any) -> Any:
+        return ix.combined("Sum", values, ids, count) if "Sum" in op else ix.extremes("Max", values, ids, count)
+
+    rank, known = ix.size(shape), tf.get_static_value(axes)
+    if isinstance(rank, int) and known is not None:  # so that the result has a static rank
+        stays = ~np.isin(np.arange(rank), np.ravel(known) % rank)
+        is_kept, kept = tf.constant(stays), tf.constant(np.flatnonzero(stays), tf.int32)
+    else:
+        is_kept = tf.equal(ix.counts(ix.flat(axes) % rank, rank), 0)
+        kept = ix.places(is_kept)
+    indices, extents = indices * ix.int64(is_kept), tf.where(is_kept, shape, 1)
+    keys, shape = ix.raveled(indices, extents), extents if keep_dims else tf.gather(extents, kept)
+    if not op.endswith("Sparse"):
+        return tf.reshape(reduced(ix.int32(keys), ix.int32(tf.reduce_prod(extents, 0))), ix.int32(shape))
+    ids, firsts = ix.sorted_groups(keys)
+    indices = tf.gather(indices, firsts)
+    return indices if keep_dims else tf.gather(indices, kept, axis=1), reduced(ids, ix.size(firsts)), shape
+
+
+@RULES.plain("SparseSoftmax", action="replaced by a sort and unsorted segment ops", error=1e-6)
+def softmax(indices: Any, values: Any, shape: Any) -> Any:
+    """TensorFlow gives the results in row-major order, whatever the order of the entries."""
+    keys = ix.raveled(indices, shape)
+    order = ix.ascending(keys)
+    ids, starts = ix.runs(ix.starts_run(tf.gather(keys - indices[:, -1], order)))
+    values = tf.gather(values, order)
+    powers = tf.exp(values - tf.gather(ix.combined("Max", values, ids, ix.size(starts)), ids))
+    return powers / tf.gather(ix.combined("Sum", powers, ids, ix.size(starts)), ids)
