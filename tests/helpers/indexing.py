@@ -40,7 +40,7 @@ def raw(op, *operands, **attrs):
 
 
 def assert_matches(ops, program, feeds, bad=(), shapes=None, pinned=(), error=None):
-    """`assert_repairs`, and again with the static shapes of each `pinned` feed. All reject the `bad` changes of the first."""
+    """`assert_repairs`, and again with the static shapes of each `pinned` feed. `bad` changes of the first fail."""
 
     def flattened(**inputs):
         return tf.nest.flatten(program(**inputs))

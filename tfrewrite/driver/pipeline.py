@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfrewrite.frontend.exporting import finish
 from tfrewrite.frontend.importer.importing import import_model
+from tfrewrite.ir.analysis.tables import Tables
 from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
@@ -19,12 +20,14 @@ from tfrewrite.passes.control_flow.branches import cases_to_ifs
 from tfrewrite.passes.control_flow.validating import validate_shapes
 from tfrewrite.passes.legacy import upgrade_legacy
 from tfrewrite.passes.lists.constants import expand_list_constants
+from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
 from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops
 from tfrewrite.passes.repairs.applying import repair, repair_before_lists, repair_last
 from tfrewrite.passes.repairs.narrowing import narrow_float64
 from tfrewrite.passes.repairs.rules.complex_values import inline_complex_calls
 from tfrewrite.passes.repairs.twin_variables import read_restored_twins
+from tfrewrite.passes.repairs.unused_tables import release_tables
 from tfrewrite.passes.rule import RuleSet
 from tfrewrite.passes.runner import run_passes
 from tfrewrite.passes.stablehlo import refine_modules
@@ -53,6 +56,7 @@ PASSES = (
     Pass(validate_shapes, keeps_facts=True),
     Pass(refine_modules, keeps_facts=True),
     Pass(read_restored_twins, keeps_facts=True),
+    Pass(unwrap_ragged_rows),
     Pass(repair_before_lists, when=_repairs),
     Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
     Pass(decide_lists, keeps_facts=True),
@@ -60,6 +64,7 @@ PASSES = (
     Pass(lower_lists),
     Pass(inline_complex_calls, when=_repairs),
     Pass(repair, when=_repairs),
+    Pass(release_tables, when=_repairs, needs_facts=False),
     Pass(repair_last, when=_repairs),
 )
 """The target's own passes follow."""
@@ -97,12 +102,14 @@ def rewrite(model: Model, config: GraphImportConfig, options: Options) -> Module
 def context_for(model: Model, config: GraphImportConfig, options: Options) -> Context:
     target = target_for(options)
     repairs = target.repairs_by_default if options.repair_ops is None else options.repair_ops
+    checkpoint = Checkpoint(model.saved_model) if model.saved_model else None
     return Context(
         config,
         options,
         target.can,
         rules=target.rules if repairs else RuleSet(),
-        checkpoint=Checkpoint(model.saved_model) if model.saved_model else None,
+        checkpoint=checkpoint,
+        tables=Tables(model, checkpoint, options.time_limit),
         traced_passes=tuple(each for each in PASSES if each.run in _FOR_TRACED_RULES),
     )
 

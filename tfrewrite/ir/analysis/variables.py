@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfrewrite.ir import attrs, traits
 from tfrewrite.ir.analysis.constants import as_converted, as_converted_in_loops
-from tfrewrite.ir.graph import Node
+from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.model import SavedModel
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.reading import Reader
@@ -42,6 +42,14 @@ class Checkpoint:
         except (KeyError, ValueError, RuntimeError, tf.errors.OpError):
             return None
         return array[tuple(map(_extent, entry.part.split()[-1].split(":")))] if entry.part else array
+
+    def restored(self, value: Value) -> np.ndarray | None:
+        """What an output of the saver's RestoreV2 holds. None for any other value."""
+        entries = _entries_of(value.node) if value.node.op in _RESTORING_OPS else []
+        try:
+            return np.asarray(self._reader.get_tensor(entries[value.index].key))
+        except (IndexError, ValueError, RuntimeError, tf.errors.OpError):
+            return None
 
     @cached_property
     def _reader(self) -> Any:

@@ -121,7 +121,7 @@ def repeat_while(condition: Callable[[Any], Any], step: Callable[..., Any], coun
     """The state after a loop over a counter and vectors. It is unrolled if the counter is a Python number."""
     if isinstance(counter, int):
         while condition(counter):
-            counter, *state = step(counter, *state)  # type: ignore[assignment]
+            counter, *state = step(counter, *state)
         return list(state)
     shapes = [tf.TensorShape([]), *(tf.TensorShape([None, *each.shape[1:]]) for each in state)]
     return list(tf.while_loop(lambda now, *_: condition(now), step, (counter, *state), tuple(shapes))[1:])
@@ -155,7 +155,9 @@ def extremes(kind: str, data: Any, ids: Any, count: Any) -> Any:
     counted = tf.fill(tf.shape(data), True)
     if data.dtype.is_floating:
         counted = data >= data.dtype.min if kind == "Max" else data <= data.dtype.max
-    return tf.where(combined("Max", tf.cast(counted, tf.int32), ids, count) > 0, combined(kind, data, ids, count), first)
+    return tf.where(
+        combined("Max", tf.cast(counted, tf.int32), ids, count) > 0, combined(kind, data, ids, count), first
+    )
 
 
 def splits_of(lengths: Any) -> Any:
@@ -230,16 +232,17 @@ def search(rows: Any, values: Any, is_after_equals: bool = False) -> Any:
     table, wanted = with_spare_row(flat(rows)), flat(values)
     origins = tf.range(batch * count) // tf.maximum(count, 1) * length
 
-    def goes_after(place: Any) -> Any:
+    def choose(place: Any, before: Any, after: Any) -> Any:
+        """`after` for the values that go after the entry at this place. A NaN goes where TensorFlow puts it."""
         entry = tf.gather(table, place)
-        return tf.logical_not(wanted < entry) if is_after_equals else entry < wanted
+        return tf.where(wanted < entry, before, after) if is_after_equals else tf.where(entry < wanted, after, before)
 
     def halve(span: Any, low: Any) -> tuple[Any, Any]:
         middle = low + span // 2
-        return span - span // 2, tf.where(goes_after(middle), middle, low)
+        return span - span // 2, choose(middle, low, middle)
 
     (low,) = repeat_while(lambda span: span > 1, halve, length, origins)
-    return tf.reshape(tf.minimum(low - origins + tf.cast(goes_after(low), tf.int32), length), [batch, count])
+    return tf.reshape(tf.minimum(choose(low, low, low + 1) - origins, length), [batch, count])
 
 
 # Coordinates

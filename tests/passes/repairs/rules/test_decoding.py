@@ -47,7 +47,10 @@ def test_edit_distance():
     feeds = [
         sparse_feed(rng, first, "a", density) | sparse_feed(rng, second, "b", density)
         for rng, (first, second, density) in generators(
-            ((4, 3, 9), (4, 3, 6), 0.6), ((1, 1, 1), (1, 1, 1), 1), ((5, 2, 2), (3, 4, 3), 0.3), ((2, 1, 3), (2, 1, 3), 0)
+            ((4, 3, 9), (4, 3, 6), 0.6),
+            ((1, 1, 1), (1, 1, 1), 1),
+            ((5, 2, 2), (3, 4, 3), 0.3),
+            ((2, 1, 3), (2, 1, 3), 0),
         )
     ]
     assert_matches("EditDistance", program, feeds, shapes={"a_shape": [3], "b_shape": [3]})

@@ -21,8 +21,13 @@ def test_repeated_indices_and_infinite_entries():
     def program(x, at, new):
         return [
             *(raw(f"TensorScatter{kind}", x, at, new) for kind in KINDS),
-            *(raw(f"TensorScatter{kind}", tf.cast(x > 0, tf.int64), at, tf.cast(new * 9, tf.int64)) for kind in KINDS[:2]),
-            raw("TensorScatterUpdate", x > 0, tf.cast(at[:, :1, None], tf.int32), tf.stack([new, -new], 1)[:, None] > 0),
+            *(
+                raw(f"TensorScatter{kind}", tf.cast(x > 0, tf.int64), at, tf.cast(new * 9, tf.int64))
+                for kind in KINDS[:2]
+            ),
+            raw(
+                "TensorScatterUpdate", x > 0, tf.cast(at[:, :1, None], tf.int32), tf.stack([new, -new], 1)[:, None] > 0
+            ),
             raw("ScatterNdNonAliasingAdd", x, at, new),
         ]
 
@@ -35,7 +40,7 @@ def test_bad_indices_can_be_ignored():
     def program(x, at, new):
         policy, at = {"bad_indices_policy": "IGNORE"}, at * 2 - 1
         return (
-            [raw(f"TensorScatter{kind}", x, at + [0, 1], new, **policy) for kind in ("Update", "Max")],
+            [raw(f"TensorScatter{kind}", x, at + longs([0, 1]), new, **policy) for kind in ("Update", "Max")],
             raw("ScatterNd", at, new, tf.shape(x, tf.int64), **policy),
         )
 

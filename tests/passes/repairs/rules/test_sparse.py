@@ -92,9 +92,10 @@ def test_reductions():
 def test_matmul():
     def program(dense, **inputs):
         indices, values, shape = parts(inputs)
+        swapped = tf.gather(indices, [1, 0], axis=1), values, tf.gather(shape, [1, 0])
         return (
             raw("SparseTensorDenseMatMul", indices, values, shape, dense),
-            raw("SparseTensorDenseMatMul", indices[:, ::-1], values, shape[::-1], tf.transpose(dense), True, True),
+            raw("SparseTensorDenseMatMul", *swapped, tf.transpose(dense), True, True),
         )
 
     feeds = [

@@ -93,7 +93,9 @@ def sparse_counts(*operands: Any, op: str, minlength: int, maxlength: int, binar
         values, (rows, height) = operands[1], _ragged_rows(operands[0])
     values = ix.int64(ix.flat(values))
     values = failing_if(values < 0, values)
-    keys = values if rows is None else ix.int64(rows) * ix.int64(ix.size(values)) + ix.int64(ix.sorted_groups(values).ids)
+    keys = (
+        values if rows is None else ix.int64(rows) * ix.int64(ix.size(values)) + ix.int64(ix.sorted_groups(values).ids)
+    )
     ids, firsts = ix.sorted_groups(keys)
     totals, values = _totals(ids, ix.size(firsts), operands[-1], binary_output), tf.gather(values, firsts)
     width = tf.maximum(ix.largest(values) + 1, minlength) if maxlength < 0 else tf.constant(maxlength, tf.int64)
@@ -113,23 +115,24 @@ def histogram(values: Any, limits: Any, bins: Any, *, dtype: tf.DType) -> Any:
     bins, known = ix.scalar(bins), tf.get_static_value(limits)
     wide = tf.int64 if values.dtype.is_integer else tf.float32
     values, low, high = (tf.cast(each, wide) for each in (ix.flat(values), limits[0], limits[1]))
-    offsets = tf.maximum(failing_if(tf.not_equal(values, values) | (low >= high), values), low) - low
+    values = failing_if(tf.not_equal(values, values) | (low >= high), values)
     if known is not None and isinstance(bins, int) and 0 < bins <= MAX_TABLE_SIZE and known[0] < known[1]:
-        edges = tf.constant(_edges(*map(float, known), bins, wide.as_numpy_dtype)[None])
-        ids = ix.flat(ix.search(edges, tf.expand_dims(offsets, 0), is_after_equals=True))
+        edges = tf.constant(_edges(known.astype(wide.as_numpy_dtype), bins)[None])
+        ids = ix.flat(ix.search(edges, tf.expand_dims(values, 0), is_after_equals=True))
     else:
-        scaled = tf.minimum(offsets, high - low) * tf.cast(bins, wide)
+        scaled = (tf.minimum(tf.maximum(values, low), high) - low) * tf.cast(bins, wide)
         ids = tf.cast(ix.quotient(scaled, high - low) if wide.is_integer else scaled / (high - low), tf.int32)
     return tf.cast(ix.counts(tf.minimum(ids, bins - 1), bins), dtype)
 
 
-def _edges(low: float, high: float, bins: int, dtype: Any) -> np.ndarray:
-    """The least offset that falls into each bin but the first. TensorFlow finds the bin by a division in float64."""
+def _edges(limits: np.ndarray, bins: int) -> np.ndarray:
+    """The least value of each bin but the first, by bisection. TensorFlow finds a bin by a division in float64."""
+    low, high = map(float, limits)
     step, numbers = high / bins - low / bins, np.arange(1, bins)
-    near = (numbers * step).astype(dtype)
-    if near.dtype.kind == "f":
-        below, above = np.nextafter(near, dtype(0)), np.nextafter(near, dtype(np.inf))
-    else:
-        below, above = near - 1, near + 1
-    reach = [each.astype(np.float64) / step >= numbers for each in (below, near)]
-    return np.select(reach, [below, near], above)
+    below, above = (np.full(bins - 1, each) for each in limits)
+    while True:
+        middle = below / 2 + above / 2 if limits.dtype.kind == "f" else below // 2 + above // 2 + (below & above & 1)
+        if np.all((middle == below) | (middle == above)):
+            return above
+        reaches = (middle.astype(np.float64) - low) / step >= numbers
+        below, above = np.where(reaches, below, middle), np.where(reaches, middle, above)

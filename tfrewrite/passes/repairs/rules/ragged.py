@@ -25,12 +25,14 @@ def _checked(splits: Any) -> Any:
     when="Floats are start + i * delta. TensorFlow adds delta up, and so drifts from that over a long row.",
     error=1e-5,
 )
-def ragged_range(starts: Any, limits: Any, deltas: Any, *, Tsplits: tf.DType) -> Any:  # noqa: N803
+def ragged_range(starts: Any, limits: Any, deltas: Any, *, Tsplits: tf.DType) -> Any:
     starts, limits, deltas = map(ix.flat, (starts, limits, failing_if(tf.equal(deltas, 0), deltas)))
     spans = limits - starts
     if spans.dtype.is_floating:
         # The converter would multiply by the reciprocal of a constant, which may round to another length.
-        lengths = tf.cast(tf.math.ceil(tf.maximum(spans / tf.where(tf.equal(spans, spans), deltas, spans), 0)), tf.int32)
+        lengths = tf.cast(
+            tf.math.ceil(tf.maximum(spans / tf.where(tf.equal(spans, spans), deltas, spans), 0)), tf.int32
+        )
     else:
         lengths = ix.int32(tf.maximum(-ix.quotient(ix.int64(starts) - ix.int64(limits), ix.int64(deltas)), 0))
     splits = ix.splits_of(lengths)

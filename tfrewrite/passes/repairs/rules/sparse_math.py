@@ -68,8 +68,14 @@ def add_to_dense(indices: Any, values: Any, shape: Any, dense: Any) -> Any:
 @RULES.plain("SparseTensorDenseMatMul", action="replaced by Gather, Mul and UnsortedSegmentSum", error=1e-6)
 def matmul(indices: Any, values: Any, shape: Any, dense: Any, *, adjoint_a: bool, adjoint_b: bool) -> Any:
     outer, inner = (1, 0) if adjoint_a else (0, 1)
-    dense, indices, height = tf.transpose(dense, [1, 0]) if adjoint_b else dense, ix.int32(indices), ix.scalar(shape[outer])
-    rows = failing_if((indices[:, outer] < 0) | tf.not_equal(ix.scalar(shape[inner]), ix.size(dense)), indices[:, outer])
+    dense, indices, height = (
+        tf.transpose(dense, [1, 0]) if adjoint_b else dense,
+        ix.int32(indices),
+        ix.scalar(shape[outer]),
+    )
+    rows = failing_if(
+        (indices[:, outer] < 0) | tf.not_equal(ix.scalar(shape[inner]), ix.size(dense)), indices[:, outer]
+    )
     return ix.combined("Sum", tf.gather(dense, indices[:, inner]) * tf.expand_dims(values, 1), rows, height)
 
 
