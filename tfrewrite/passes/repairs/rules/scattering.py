@@ -60,13 +60,12 @@ def _ignores(policy: str | bytes | None) -> bool:
 
 @RULES.plain(
     *(f"TensorScatter{kind}" for kind in _KINDS),
-    "ScatterNdNonAliasingAdd",
     action="replaced by an unsorted segment op",
     when="The converter's own Update adds up repeated indices, and its Update and Add turn an infinity into NaN.",
     error=1e-6,
 )
 def scatter_into_tensor(tensor: Any, indices: Any, updates: Any, *, op: str, bad_indices_policy: str) -> Any:
-    return scattered(tensor, indices, updates, next(filter(op.endswith, _KINDS)), _ignores(bad_indices_policy))
+    return scattered(tensor, indices, updates, op.removeprefix("TensorScatter"), _ignores(bad_indices_policy))
 
 
 @RULES.plain("ScatterNd", action="replaced by UnsortedSegmentSum", when="It ignores bad indices.", error=1e-6)

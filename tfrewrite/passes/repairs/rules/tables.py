@@ -17,35 +17,34 @@ from tfrewrite.passes.rule import Declined, RuleSet
 RULES = RuleSet()
 
 _BUILTIN_TYPES = ((tf.string, tf.int64), (tf.int64, tf.string))
-_KNOWN = "Constants, the checkpoint or an asset fill the table, nothing else writes it, and the builtin table lacks it."
+_KNOWN = "Constants, the checkpoint or an asset fill the table, and nothing else writes it."
 
 
-def _is_builtin(table: Node, known: tables.Tables) -> bool:
+def _is_builtin(known: tables.Tables, handle: Value) -> bool:
+    """Whether the converter makes a builtin table of it."""
+    if (table := tables.table_behind(handle)) is None or table.op != "HashTableV2":
+        return False
     has_its_types = (table.attr("key_dtype"), table.attr("value_dtype")) in _BUILTIN_TYPES
-    return table.op == "HashTableV2" and has_its_types and all("ImportV2" in each.op for each in known.writers(table))
+    return has_its_types and all(writer.op == "LookupTableImportV2" for writer in known.writers(table))
 
 
-def _contents(b: RepairBuilder, handle: Value) -> tables.Table | None:
-    """None where the converter makes a builtin table."""
-    known, table = b.context.tables, tables.table_behind(handle)
-    if known is None or (table and _is_builtin(table, known)):
-        return None
+def _contents(b: RepairBuilder, handle: Value) -> tables.Table:
     try:
-        return known.read(handle)
+        return b.context.tables.read(handle)  # type: ignore[union-attr]
     except tables.UnknownTable as reason:
         raise Declined(str(reason)) from None
 
 
-@RULES.add(*tables.SIZES, action="replaced by a constant", when=_KNOWN)
+@RULES.add(*tables.SIZES, action="replaced by a constant", when=f"{_KNOWN} LiteRT's own op answers with a vector.")
 def size(b: RepairBuilder, node: Node, handle: Value) -> Value | None:
-    table = _contents(b, handle)
-    return None if table is None else b.constant(len(table.keys), tf.int64)
+    return b.constant(len(_contents(b, handle).keys), tf.int64) if b.context.tables else None
 
 
 @RULES.add(*tables.FINDS, action="replaced by a bisection, or for strings by a builtin table", when=_KNOWN)
 def find(b: RepairBuilder, node: Node, handle: Value, wanted: Value, default: Value) -> Any:
-    if (table := _contents(b, handle)) is None:
+    if b.context.tables is None or _is_builtin(b.context.tables, handle):
         return None
+    table = _contents(b, handle)
     if wanted.dtype == tf.string and default.dtype == tf.int64 and table.values.ndim == 1 and default.rank == 0:
         return _builtin_lookup(b, table.keys, table.values, wanted, default)
     if wanted.dtype == tf.string:
