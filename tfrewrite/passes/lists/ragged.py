@@ -30,12 +30,15 @@ def unwrap_ragged_rows(module: Module, context: Context) -> bool:
                 module.notes.count([node])
                 node.replace_with([b.cast(new, old.dtype) for new, old in zip(parts, node.outputs)])
                 changed = True
-        elif node.op == "Shape" and (wrap := node.inputs[0].source().node).op == "RaggedTensorToVariant":
-            if wrap.attr("batched_input"):  # the number of steps
-                b = Builder.replacing(module, node)
-                node.replace_with([b.cast(b.sub(b.shape(wrap.inputs[0]), 1), node.outputs[0].dtype)])
-                changed = True
+        elif node.op == "Shape" and _wraps_rows(wrap := node.inputs[0].source().node):
+            b = Builder.replacing(module, node)  # the loop counts the wrapped rows
+            node.replace_with([b.cast(b.sub(b.shape(wrap.inputs[0]), 1), node.outputs[0].dtype)])
+            changed = True
     return changed
+
+
+def _wraps_rows(node: Node) -> bool:
+    return node.op == "RaggedTensorToVariant" and node.attr("batched_input")
 
 
 def _is_wrapping(node: Node, count: int, is_batched: bool) -> bool:

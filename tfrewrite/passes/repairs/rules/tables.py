@@ -51,6 +51,10 @@ def find(b: RepairBuilder, node: Node, handle: Value, wanted: Value, default: Va
         places = _builtin_lookup(b, table.keys, np.arange(len(table.keys)), wanted, b.constant(-1, tf.int64))
     else:
         (places,) = b.trace(_places, b.constant(table.keys, wanted.dtype), wanted)
+    if default.dtype == tf.float32 and np.isinf(table.values).any():  # the converter would make those finite
+        bits = b.constant(table.values.view(np.int32), tf.int32)
+        (found,) = b.trace(_values_at, bits, places, b.op("Bitcast", default, type=tf.int32))
+        return b.op("Bitcast", found, type=tf.float32)
     if default.dtype != tf.string:
         return b.trace(_values_at, b.constant(table.values, default.dtype), places, default)
     if table.values.ndim > 1 or default.rank != 0:
