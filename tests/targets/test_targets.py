@@ -33,7 +33,7 @@ def test_users_own_names_survive_the_rewrite(blocked):
     assert counts(report) == {"Erf": 1, "Spence": 2}
     inner = next(node for node in report["unsupported"][1]["nodes"] if node["name"] == "map/while/inner")
     assert inner["calls"][-1] == "map/while" and "while_body" in inner["function"]
-    assert inner["types"] == ["float32[?]", "float32[?]"]
+    assert inner["types"] == ["float32[?]"]
 
 
 def test_one_example_of_each_op_unless_verbose(blocked):
