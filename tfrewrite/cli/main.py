@@ -22,6 +22,10 @@ class _Interrupted(BaseException):
 
 
 def run() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, and the next file to be opened would take its number
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+            os.set_inheritable(getattr(sys, name).fileno(), True)
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrewrite.driver import pipeline
 from tfrewrite.frontend.exporting import export_model
 from tfrewrite.frontend.formats import loading
+from tfrewrite.frontend.formats.savers import with_saver
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.support import progress
@@ -55,6 +56,7 @@ def load(model: Any, config: GraphImportConfig, options: Options) -> Request:
 
 def rewritten(request: Request) -> Candidate:
     progress.step("rewriting")
+    request = replace(request, source=with_saver(request.source))
     module = pipeline.rewrite(request.source, request.config, request.options)
     return Candidate(request, module, export_model(module, request.source), True)
 

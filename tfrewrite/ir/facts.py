@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -82,6 +83,15 @@ def compatible(a: Dims, b: Dims) -> bool:
     if a is None or b is None:
         return True
     return len(a) == len(b) and all(x == y or not (isinstance(x, int) and isinstance(y, int)) for x, y in zip(a, b))
+
+
+def certain_broadcast(a: Dims, b: Dims) -> Dims:
+    """The common dimensions of two operands, or None unless they are sure to fit."""
+    if a is None or b is None:
+        return None
+    pairs = list(itertools.zip_longest(reversed(a), reversed(b), fillvalue=1))[::-1]
+    fits = all(1 in pair or (pair[0] is not None and pair[0] == pair[1]) for pair in pairs)
+    return tuple(y if x == 1 else x for x, y in pairs) if fits else None
 
 
 def refine(a: Dims, b: Dims) -> Dims:

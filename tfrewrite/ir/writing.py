@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,6 +18,8 @@ from tfrewrite.ir.module import Module
 from tfrewrite.ir.reading import FUNCTION_ATTRS
 from tfrewrite.support import tf_private
 from tfrewrite.support.shapes import Shape
+
+_CONTENT_MARK = re.compile(r"_x[0-9a-f]{12}(_\d+)?$")
 
 
 def write_graph_def(module: Module, graph_def: Any, spells_out_defaults: bool) -> None:
@@ -55,8 +57,7 @@ class _Writer:
         self._kept = self._originals_to_keep()
         self._taken = self._kept | self._public
         self._claimed: set[str] = set()
-        self._copies: Counter[str] = Counter()
-        self._written: dict[bytes, str] = {}
+        self._written: dict[str, str] = {}
 
     def write(self) -> None:
         source, library = self._module.source, self._graph_def.library
@@ -141,18 +142,21 @@ class _Writer:
         return found if node.outputs else {**found, "_output_shapes": None}
 
     def _write_function(self, body: Body) -> str:
-        """Equal copies of a function become one again. A public body comes first to its name."""
-        function = self._function_def(body)
-        function.signature.name = body.name
-        key = hashlib.sha256(function.SerializeToString(deterministic=True)).digest()
-        claims_name = body.is_public and body.name not in self._claimed
-        if claims_name:
+        """A public body keeps its name. Any other is named after its content.
+
+        So equal copies become one function again, and two results can be loaded into one process, where a name may
+        stand for one function only.
+        """
+        function, stem = self._function_def(body), _CONTENT_MARK.sub("", body.name)
+        function.signature.name = stem
+        key = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
+        if body.is_public and body.name not in self._claimed:
             self._claimed.add(body.name)
+            function.signature.name = body.name
         elif key in self._written:
             return self._written[key]
         else:
-            self._copies[body.name] += 1
-            function.signature.name = _unique(body.name, self._taken, max(self._copies[body.name] - 2, 0))
+            function.signature.name = _unique(f"{stem}_x{key[:12]}", self._taken)
         self._graph_def.library.function.add().CopyFrom(function)
         self._written[key] = function.signature.name
         return self._written[key]
@@ -218,8 +222,8 @@ def _port_names(node: Node) -> Iterator[str]:
     return (value.port for value in node.outputs)
 
 
-def _unique(wanted: str, taken: set[str], suffix: int = 0) -> str:
-    name = wanted
+def _unique(wanted: str, taken: set[str]) -> str:
+    name, suffix = wanted, 0
     while name in taken:
         suffix += 1
         name = f"{wanted}_{suffix}"

@@ -6,6 +6,7 @@ from tfrewrite.passes.litert import WORKAROUND_PASSES
 from tfrewrite.runtimes import litert_check
 from tfrewrite.runtimes.complaints import Reply, ask
 from tfrewrite.runtimes.litert_runner import litert_runner
+from tfrewrite.runtimes.while_check import overwritten_variables
 from tfrewrite.support import progress
 from tfrewrite.targets.common import converting
 from tfrewrite.targets.common.subject import Subject
@@ -24,7 +25,8 @@ def check(subject: Subject, conversion: Conversion) -> Check:
 def _try_in_litert(subject: Subject, flatbuffer: Flatbuffer, is_all_builtin: bool) -> Reply:
     progress.step("preparing in LiteRT")
     seconds = subject.options.time_limit
-    if (faults := tuple(litert_check.operator_faults(flatbuffer.path, seconds))) or not is_all_builtin:
+    faults = (*litert_check.operator_faults(flatbuffer.path, seconds), *overwritten_variables(flatbuffer.path))
+    if faults or not is_all_builtin:
         return Reply(faults)
     inputs = (port for each in subject.distinct_signatures.values() for port in each.inputs.values())
     is_dynamic = any(port.shape is None or None in port.shape for port in inputs)

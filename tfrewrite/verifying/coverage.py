@@ -42,10 +42,16 @@ def instrument(module: Module) -> list[Goal | None]:
         b = Builder(module, node.body, "tally", node.origin)
         place = b.add(_steps_taken(b, node) if calls.is_loop(node) else _side_taken(b, node), len(found))
         mark = b.node("ResourceScatterUpdate", _variable(b, "reached", (total,)), b.reshape(place, [1]), [1])
-        node.body.exit.add_controls([mark])
+        # A lowered branch or loop runs only what something waits for.
+        marks = [mark, *_holders(node)]
+        for each in marks:
+            each.body.exit.add_controls([each])
+        for holder in marks[1:]:  # XLA takes no variable that is made inside the function
+            holder.bodies[0].dropped_attrs.add("_XlaMustCompile")
+            holder.drop_attr("_XlaMustCompile")
         for key, signature in module.signatures.items():
-            if node in needed[key]:
-                module.signatures[key] = replace(signature, controls=(*signature.controls, mark.name))
+            if (marks[-1] if node.body.owner else node) in needed[key] and marks[-1].name not in signature.controls:
+                module.signatures[key] = replace(signature, controls=(*signature.controls, marks[-1].name))
         found += goals
     if found:
         _add_signatures(module, total)
@@ -94,14 +100,12 @@ def _steps_taken(b: Builder, loop: Node) -> Value:
 
 
 def _variable(b: Builder, name: str, shape: tuple[int, ...]) -> Value:
-    for holder in _bodies_around(b):  # XLA takes no variable that is made inside the function
-        holder.bodies[0].dropped_attrs.add("_XlaMustCompile")
-        holder.drop_attr("_XlaMustCompile")
     return b.op("VarHandleOp", shared_name=f"tfrewrite_tally_{name}", dtype=tf.int32, shape=shape)
 
 
-def _bodies_around(b: Builder) -> Iterator[Node]:
-    body = b.body
+def _holders(node: Node) -> Iterator[Node]:
+    """The innermost first."""
+    body = node.body
     while body.owner is not None:
         yield body.owner
         body = body.owner.body

@@ -167,7 +167,7 @@ def _overridden(array: np.ndarray, override: Override) -> np.ndarray:
     kind, value = override
     if kind == "padded" and array.ndim:  # each row has its own length, as a batch of sequences does
         axis = min(1, array.ndim - 1)
-        places = np.indices(array.shape, sparse=True)
+        places: list[np.ndarray] = list(np.indices(array.shape, sparse=True))
         changed = np.where(places[axis] >= np.size(array, axis) - 1 - places[0] % 2 * axis, value, array)
     else:
         changed = {"shifted": array + value, "scaled": array * value}.get(kind, np.full(array.shape, value))

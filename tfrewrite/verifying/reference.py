@@ -19,6 +19,7 @@ from tfrewrite.runtimes.running import Answer, Feed, Rejection, Runner, answers_
 from tfrewrite.runtimes.tensorflow_runner import tensorflow_runner
 from tfrewrite.support import progress
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.diagnostics import Error
 from tfrewrite.support.isolation import jobs
 from tfrewrite.verifying import coverage, original
 from tfrewrite.verifying.feeds import Generator
@@ -28,6 +29,7 @@ from tfrewrite.verifying.searching import Found, Search, find_feeds
 _NUDGE_ULPS = (4, 8, 12, 16, 24, 32)
 _REDRAWS = 24
 _MAX_CRASHES = 8
+_UNMEASURED = coverage.Goal("unknown, since the copy of the model that keeps the tally does not run", False)
 
 Outputs = dict[str, np.ndarray]
 
@@ -126,7 +128,10 @@ class Original:
         self, generators: list[Generator], given: list[Feed]
     ) -> tuple[list[coverage.Goal | None], Found | None]:
         """No inputs if the copy with the tally does not run. The original itself is then searched."""
-        module = self.with_functional_control_flow()
+        try:
+            module = self.with_functional_control_flow()
+        except Error:
+            return [_UNMEASURED], None
         thresholds = original.thresholds(module)
         if not (goals := coverage.instrument(module)):
             return [], None
@@ -134,7 +139,7 @@ class Original:
         runner = self.in_tensorflow(export_model(module, self.source))
         found = self._search(runner, generators, given, goals, thresholds)
         is_usable = {feed.signature for feed in found.answers} == {each.key for each in generators}
-        return (goals, found) if is_usable and found.reached else ([], None)
+        return (goals, found) if is_usable and found.reached else ([_UNMEASURED], None)
 
     def _search(
         self,

@@ -218,3 +218,11 @@ def test_private_apis():
     assert xla_call.newest_op_version() >= 9 and xla_call.newest_vhlo_version().count(".") == 2
     attrs = {"module": NEGATE, "version": 9, "platforms": ["CPU"], "Tout": [tf.float32], "Sout": [None]}
     assert "tensor<2x3xf32>" in xla_call.static_module_text([tf.TensorSpec([2, 3])], **attrs)
+
+
+def test_module_for_another_platform_is_specialised_if_that_check_is_disabled():
+    module = text_module(f"(%x: {ROWS}) -> {ROWS}", f"%y = stablehlo.tanh %x : {ROWS}\nreturn %y : {ROWS}")
+    result = assert_specialises(
+        lambda x: call_module(module, x, platforms=["CUDA"], disabled_checks=["platform"]), 2, 3
+    )
+    assert calls_in(result.graph_def)[0].attr["platforms"].list.s == [b"CPU"]

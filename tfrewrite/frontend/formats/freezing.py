@@ -17,8 +17,6 @@ from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
 from tfrewrite.passes.cleanup.settling import update_facts
-from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.twin_variables import read_restored_twins
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.diagnostics import ModelError, UsageError
 
@@ -34,8 +32,7 @@ def freeze(model: Model) -> Model:
         raise UsageError(f"A GraphDef holds one signature. Choose it with --saved_model_signature_key: {options}.")
     module = import_model(replace(model, signatures={key: model.signatures[key]}), GraphImportConfig())
     assert model.saved_model is not None
-    checkpoint, module.has_new_interface = Checkpoint(model.saved_model), True
-    read_restored_twins(module, Context(checkpoint=checkpoint))
+    checkpoint = Checkpoint(model.saved_model)
     _keep_only_signature(module, key)
     variables = [node for node in module.graph.nodes.values() if node.op in traits.VARIABLES]
     for node in module.walk():

@@ -11,10 +11,10 @@ from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 
 from tfrewrite.frontend.formats import recognising, searching
 from tfrewrite.ir import traits
+from tfrewrite.ir.analysis.variables import OBJECT_GRAPH_KEY
 from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.support.diagnostics import ModelError, first_line
 
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _UNSIZED_TYPES = (tf.string, tf.variant)
 _STANDARD = ("variables", "assets", "assets.extra", "keras_metadata.pb")
 _STALE = (*searching.SAVED_MODEL_FILES, "fingerprint.pb")
@@ -65,8 +65,8 @@ def _validate_checkpoint(folder: Path, shown: Path) -> None:
             raise ModelError(f"'{shown / 'variables' / file.name}' {recognising.LFS_POINTER}")
     try:
         reader = tf.train.load_checkpoint(str(folder / "variables"))
-        if reader.has_tensor(_OBJECT_GRAPH):
-            reader.get_tensor(_OBJECT_GRAPH)  # checks its length and checksum
+        if reader.has_tensor(OBJECT_GRAPH_KEY):
+            reader.get_tensor(OBJECT_GRAPH_KEY)  # checks its length and checksum
         shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
     except (tf.errors.OpError, RuntimeError, ValueError, IndexError, KeyError, TypeError) as error:
         cause = first_line(getattr(error, "message", error), 200)

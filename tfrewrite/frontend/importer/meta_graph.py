@@ -58,6 +58,8 @@ def _names_needed(meta_graph: Any, module: Module) -> Iterator[str]:
                 yield from (name for key in sorted(infos) for name in _tensors_of(infos[key]))
     saver = meta_graph.saver_def
     yield from (saver.filename_tensor_name, saver.save_tensor_name, saver.restore_op_name)
+    if not module.has_new_interface:
+        yield from (each.constant.operation for each in meta_graph.object_graph_def.nodes if each.HasField("constant"))
     yield from (asset.tensor_info.name for asset in meta_graph.asset_file_def)
     if not module.has_new_interface:
         yield from (each.constant.operation for each in meta_graph.object_graph_def.nodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from functools import reduce
 
@@ -11,12 +12,24 @@ from tfrewrite.ir import attrs, calls, traits
 from tfrewrite.ir.analysis import arithmetic
 from tfrewrite.ir.analysis.contents import carried_content, content_facts
 from tfrewrite.ir.analysis.shape_functions import ShapeConflict, ShapeFunctions
-from tfrewrite.ir.facts import Fact, Symbol, compatible, described_dims, forget, join, refine, refine_shape, static
+from tfrewrite.ir.facts import (
+    Fact,
+    Symbol,
+    certain_broadcast,
+    compatible,
+    described_dims,
+    forget,
+    join,
+    refine,
+    refine_shape,
+    static,
+)
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.support.shapes import format_shape
 
 _MAX_LOOP_ROUNDS = 16
+_FRESH_VISITS = 6
 
 
 def infer_shapes(module: Module) -> Inference:
@@ -34,6 +47,9 @@ class Inference:
         self._uses_shape_functions = module.uses_shape_functions
         self.conflicts: dict[Node, str] = {}
         """The nodes that cannot run with their operands' shapes, and why."""
+        self._visits: Counter[Node] = Counter()
+        self._lost: dict[Node, list[tuple[Fact, Fact]]] = {}
+        """For each loop, what was known of each variable on entry and what was left of that, at the last visit."""
         self.specialised: set[Body] = set()
         """The public bodies whose facts hold for their one caller in the graph, and not for Python's callers."""
 
@@ -93,6 +109,9 @@ class Inference:
         return facts
 
     def _ask_tensorflow(self, node: Node) -> list:
+        if node.op in ("Equal", "NotEqual") and not node.attr("incompatible_shape_error"):
+            # `a == b` is a scalar if the shapes do not fit, and its shape function assumes that of unknown sizes.
+            return [certain_broadcast(*(value.fact.dims for value in node.inputs))]
         try:
             found = self._shape_functions.output_dims(node)
         except ShapeConflict as conflict:
@@ -129,6 +148,11 @@ class Inference:
         for slot in changing:  # saves a round: a counter would lose its value in the first one
             if facts[slot].dims == ():
                 facts[slot] = replace(facts[slot], items=None)
+        # Each round of a loop visits the loops inside it, which would double the time with each level of nesting.
+        entering = list(facts)
+        self._visits[node] += 1
+        if self._visits[node] > _FRESH_VISITS and len(self._lost[node]) == len(facts):
+            facts = [_losing(fact, *lost) for fact, lost in zip(facts, self._lost[node])]
         for round_number in range(_MAX_LOOP_ROUNDS + 1):
             self._enter(body, facts, node)
             widened = list(facts)
@@ -139,8 +163,20 @@ class Inference:
             if round_number >= _MAX_LOOP_ROUNDS - 1:  # a long chain of variables that feed each other
                 widened = [Fact() if slot in changing else fact for slot, fact in enumerate(facts)]
             facts = widened
+        self._lost[node] = list(zip(entering, facts))
         self._enter(condition, facts, node)
         return facts
+
+
+def _losing(fact: Fact, before: Fact, after: Fact) -> Fact:
+    """`fact` without the kinds of knowledge that a loop took from `before`. Knowing less is always sound."""
+    if before == after:
+        return fact
+    content = fact.content if before.content == after.content else join(fact, after).content
+    if fact.dims is None or before.dims is None or after.dims is None or len(fact.dims) != len(after.dims):
+        return Fact(None, None, content)
+    dims = tuple(dim if old == new else None for dim, old, new in zip(fact.dims, before.dims, after.dims))
+    return Fact(dims, fact.items if before.items == after.items else None, content)
 
 
 def _with_declared(fact: Fact, arg: Value) -> Fact:

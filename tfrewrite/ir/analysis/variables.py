@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 from tfrewrite.ir import attrs, traits
 from tfrewrite.ir.analysis.constants import as_converted, as_converted_in_loops
@@ -15,6 +16,7 @@ from tfrewrite.ir.model import SavedModel
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.reading import Reader
 
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _RESTORING_OPS = ("RestoreV2", "Restore", "RestoreSlice")
 
 
@@ -31,13 +33,17 @@ class Checkpoint:
         self._meta_graph = saved_model.meta_graph
         self._path = str(saved_model.folder / "variables" / "variables")
 
+    def holds(self, name: str) -> bool:
+        return name in self._entries or name in self.keys_by_object
+
     def restores(self, name: str) -> bool:
+        """Whether the saver does, which is all that a loader without the object graph has."""
         return name in self._entries
 
     def read(self, name: str) -> np.ndarray | None:
         """None if the checkpoint does not hold it, or is damaged."""
         try:
-            entry = self._entries[name]
+            entry = self._entries.get(name) or _Entry(self.keys_by_object[name])
             array = np.asarray(self._reader.get_tensor(entry.key))
         except (KeyError, ValueError, RuntimeError, tf.errors.OpError):
             return None
@@ -74,6 +80,31 @@ class Checkpoint:
                     if listed[value.node]:
                         entries[variable.node.name] = listed[value.node][value.index]
         return entries
+
+    @cached_property
+    def keys_by_object(self) -> dict[str, str]:
+        """A model may have no saver. A signature's call takes the objects that its function is bound to."""
+        objects = self._meta_graph.object_graph_def
+        if not objects.nodes:
+            return {}
+        stored = TrackableObjectGraph.FromString(self._reader.get_tensor(OBJECT_GRAPH_KEY)).nodes
+        same, pending = {0: 0}, [0]
+        while pending:
+            number = pending.pop()
+            named = {child.local_name: child.node_id for child in stored[same[number]].children}
+            for child in objects.nodes[number].children:
+                if child.local_name in named and child.node_id not in same:
+                    same[child.node_id] = named[child.local_name]
+                    pending.append(child.node_id)
+        keys = {}
+        for node in self._meta_graph.graph_def.node:
+            if node.op in traits.CALLS and (function := objects.concrete_functions.get(node.attr["f"].func.name)):
+                inputs = [name for name in node.input if not name.startswith("^")]
+                for name, number in zip(reversed(inputs), reversed(function.bound_inputs)):
+                    for each in stored[same[number]].attributes if number in same else ():
+                        if each.name == "VARIABLE_VALUE":
+                            keys[name] = each.checkpoint_key
+        return keys
 
 
 class FrozenVariables:

@@ -88,7 +88,12 @@ class DenseColumn(Column):
         return (carriers.encode(b, b.reshape(tensor, sizes)),)
 
     def add(self, b: Builder, first: Buffers, second: Buffers) -> Buffers:
-        return (_add_carried(b, first[0], second[0], self.dtype),)
+        rows = first[0]
+        if rows.fact.dims is None or rows.fact.dims[1:] != (second[0].fact.dims or ())[1:]:  # the sum would broadcast
+            shape = b.shape(rows)
+            rows = b.reshape(rows, b.guarded(shape, b.op("NotEqual", shape, b.shape(second[0]))))
+            rows = b.reshape(rows, b.dims(first[0]))
+        return (_add_carried(b, rows, second[0], self.dtype),)
 
 
 @dataclass(frozen=True)

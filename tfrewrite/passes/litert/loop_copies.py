@@ -1,38 +1,47 @@
-"""Copies a loop variable that is handed to another one, as in `previous, current = current, new`.
+"""Copies a loop variable that moves to another one, as in `previous, current = current, new`.
 
 LiteRT's WHILE writes a body's results over its arguments one by one. A result that is another argument may have been
-overwritten by then, and the loop goes on with the wrong value.
+overwritten by then, and the loop goes on with the wrong value. The converter folds many forms down to such a move, so
+every result is copied unless it is certain to stay the output of an op.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import tensorflow as tf
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import calls, traits
+from tfrewrite.ir.analysis.constants import as_converted_in_loops
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import compatible
-from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists import buffers, carriers
 from tfrewrite.support.diagnostics import Repair
 
-# The converter removes these where it can tell that they change nothing.
-_MAY_PASS_FIRST_INPUT = frozenset(
-    {
-        *("Identity", "StopGradient", "PreventGradient", "Snapshot", "EnsureShape", "CheckNumerics", "Cast", "Bitcast"),
-        *("Reshape", "ExpandDims", "Squeeze", "Transpose", "BroadcastTo", "Tile", "Slice", "StridedSlice", "Pad"),
-        *("PadV2", "Pack", "Unpack", "Neg", "LogicalNot", "Sum", "Mean", "Max", "Min"),
-    }
+_COPY = "_tfrewrite_copy"
+# No simplification turns one of these into any of the values before it, or into a constant while an operand varies.
+_COMPUTING = ("Tanh", "Sigmoid", "Softmax", "Sin", "Cos", "MatMul", "BatchMatMulV2", "Conv2D", "ArgMax", "TopKV2")
+# These become one operand only if another is constant, and for the last four if the two are the same.
+_COMBINING = ("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Select", "SelectV2")
+# These vary if their first operand does.
+_KEEPING = (
+    *traits.PASS_THROUGH,
+    *(
+        "Reshape",
+        "ExpandDims",
+        "Squeeze",
+        "Transpose",
+        "Tile",
+        "BroadcastTo",
+        "Cast",
+        "Neg",
+        "Exp",
+        "Relu",
+        "LogicalNot",
+    ),
 )
-_MAY_PASS_BESIDE_A_CONSTANT = frozenset(
-    {
-        *("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Div", "FloorDiv", "Pow", "Maximum", "Minimum"),
-        *("LogicalAnd", "LogicalOr", "Select", "SelectV2", "ConcatV2", "Split", "SplitV"),
-    }
-)
+_PICKING = ("GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice", "Split", "SplitV", "Unpack")
 
 
 def copy_moved_loop_variables(module: Module, context: Context) -> bool:
@@ -40,15 +49,11 @@ def copy_moved_loop_variables(module: Module, context: Context) -> bool:
         return False
     changed = False
     for loop in [node for node in module.walk() if calls.is_loop(node)]:
-        body = loop.bodies[1]
-        slots = [slot for slot, result in enumerate(body.results) if _is_moved(loop, slot, result)]
+        body, folds = loop.bodies[1], _Folds(loop)
+        slots = [slot for slot, result in enumerate(body.results) if folds.may_be_another_variable(slot, result)]
         b = Builder(module, body, loop.name, loop.origin)
         for slot in slots:
-            result = body.results[slot]
-            stacked = b.expand(carriers.encode(b, result))
-            # Row 1 of two, since the converter sees through row 0 of one.
-            rows = stacked if result.dtype == tf.string else b.concat([stacked, stacked])
-            body.exit.set_input(slot, carriers.decode(b, buffers.pick(b, rows, int(rows is not stacked)), result.dtype))
+            body.exit.set_input(slot, _copy(b, body.results[slot]))
         if slots:
             module.notes.repairs.append(Repair(loop.op, loop.origin, "copies a variable that it hands to another"))
             module.notes.count([loop])
@@ -56,43 +61,78 @@ def copy_moved_loop_variables(module: Module, context: Context) -> bool:
     return changed
 
 
-def _is_moved(loop: Node, slot: int, result: Value) -> bool:
-    if not carriers.has_carrier(result.dtype):
-        return False
-    return any(
-        arg.index != slot
-        and not calls.is_invariant(loop, arg.index)
-        and arg.dtype == result.dtype
-        and compatible(arg.shape, result.shape)
-        for arg in _arguments_behind(result)
-    )
+def _copy(b: Builder, value: Value) -> Value:
+    stacked = b.expand(carriers.encode(b, value))
+    # Row 1 of two, since the converter sees through row 0 of one.
+    rows = stacked if value.dtype == tf.string else b.concat([stacked, stacked])
+    row = buffers.pick(b, rows, int(rows is not stacked))
+    row.node.set_attr(_COPY, True, "bool")
+    return carriers.decode(b, row, value.dtype)
 
 
-def _arguments_behind(result: Value) -> Iterator[Value]:
-    """The arguments of its body that a result may turn out to be once the converter has simplified."""
-    seen, pending = {result}, [result]
-    while pending:
-        value = pending.pop()
-        if value.node is result.body.entry:
-            yield value
-            continue
-        fresh = [source for source in _sources(value) if source not in seen]
-        seen.update(fresh)
-        pending += fresh
+class _Folds:
+    """For each value of a loop's body, the variables that the converter may fold it into."""
+
+    def __init__(self, loop: Node) -> None:
+        variables = [arg for arg in loop.bodies[1].args if not calls.is_invariant(loop, arg.index)]
+        self._into: dict[Value, frozenset[Value]] = {arg: frozenset([arg]) for arg in variables}
+        self._varying = set(variables)
+        """Certain to be no constant."""
+        self._follow(loop.bodies[1])
+
+    def may_be_another_variable(self, slot: int, result: Value) -> bool:
+        others = (arg for arg in self._into.get(result, ()) if arg.index != slot and arg.dtype == result.dtype)
+        return carriers.has_carrier(result.dtype) and any(compatible(arg.shape, result.shape) for arg in others)
+
+    def _follow(self, body: Body) -> None:
+        for node in body.ordered():
+            if calls.is_loop(node):  # the converter evaluates no loop, but may see that a variable does not change
+                for operand, output in zip(node.inputs, node.outputs):
+                    self._into[output] = self._any_of([operand])
+            elif node.bodies:
+                self._follow_call(node)
+            else:
+                self._into.update(dict.fromkeys(node.outputs, self._folds_of(node)))
+                self._varying.update(node.outputs if self._varies(node) else ())
+
+    def _follow_call(self, node: Node) -> None:
+        for body in node.bodies:
+            for operand, arg in zip(calls.operands(node), body.args):
+                self._into[arg] = self._any_of([operand])
+                self._varying.update([arg] if operand in self._varying else ())
+            self._follow(body)
+        for output in node.outputs:
+            results = [body.results[output.index] for body in node.bodies]
+            self._into[output] = self._any_of(results)
+            self._varying.update([output] if self._varying.issuperset(results) else ())
+
+    def _any_of(self, values: list[Value]) -> frozenset[Value]:
+        return frozenset().union(*(self._into.get(value, ()) for value in values))
+
+    def _folds_of(self, node: Node) -> frozenset[Value]:
+        if node.op in (*_COMPUTING, *traits.COMPARISONS, "Shape", "Size") or node.attr(_COPY):
+            return frozenset()
+        operands = node.inputs[1:] if node.op.startswith("Select") else node.inputs
+        deciding = node.inputs[:1] if node.op.startswith("Select") else node.inputs
+        if node.op in _COMBINING and self._varying.issuperset(deciding):
+            return frozenset.intersection(*(self._any_of([operand]) for operand in operands))
+        if node.op in _PICKING and not self._varying.isdisjoint(node.inputs[1:]) and node.op != "Split":
+            return frozenset()  # its place is known only at run time
+        return self._any_of(node.inputs)
+
+    def _varies(self, node: Node) -> bool:
+        varying = [value in self._varying for value in node.inputs]
+        if node.op in _KEEPING:
+            return varying[0]
+        if node.op in ("Mul", "RealDiv", "Sub", *traits.COMPARISONS) and all(varying):
+            return node.inputs[0].source() is not node.inputs[1].source()
+        if node.op in ("Mul", "RealDiv"):
+            return any(varying) and _is_nonzero_constant(node.inputs[varying.index(False)])
+        if node.op in _PICKING:  # a constant part of what was put together may be constant
+            return any(varying) and node.inputs[node.op == "Split"].source().node.op not in ("ConcatV2", "Pack", "Pad")
+        return any(varying) and node.op in (*_COMPUTING, *_COMBINING, *traits.COMPARISONS, "ConcatV2", "Pack")
 
 
-def _sources(value: Value) -> list[Value]:
-    node = value.node
-    site = node.body.owner if node is node.body.entry else node
-    if site is not None and site.bodies:
-        return [source for source, target in calls.flows(site) if target is value]
-    if node.op == "IdentityN":
-        return [node.inputs[value.index]]
-    if node.op in _MAY_PASS_BESIDE_A_CONSTANT:
-        varying = [operand for operand in node.inputs if not _is_constant(operand)]
-        return varying if len(varying) == 1 or (node.op.startswith("Select") and node.inputs[0] not in varying) else []
-    return node.inputs[:1] if node.op in _MAY_PASS_FIRST_INPUT and (node.op != "Pack" or len(node.inputs) == 1) else []
-
-
-def _is_constant(value: Value) -> bool:
-    return value.fact.is_constant or calls.outermost(value).node.op in ("Const", "ReadVariableOp", "Fill", "ZerosLike")
+def _is_nonzero_constant(value: Value) -> bool:
+    node = as_converted_in_loops(value).node
+    return node.op == "Const" and bool(tf.make_ndarray(node.attr("value")).any())

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
+from typing import Any
 
 import tensorflow as tf
 
 from tfrewrite.ir import calls, copying
 from tfrewrite.ir.analysis import counters
 from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.facts import certain_broadcast, is_static
 from tfrewrite.ir.graph import Node, Value
 
 _ELEMENTWISE = ("Add", "AddV2", "Sub", "Mul", "BiasAdd", "Identity")
 _COSTLY = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Einsum", "Transpose")
+
+_ANY_SIZE = ("Transpose", "ExpandDims", "Tile", "Sum", "Mean", "Pad")
+_DEMANDING = ("Squeeze", "Unpack", "EnsureShape", "MaxPool", "AvgPool")
 
 
 class Hoisting:
@@ -63,7 +69,7 @@ class Hoisting:
         fixed_nodes: set[Node] = set()
         for node in self._order:
             is_pure = not calls.is_stateful(node) or (node.op == "ReadVariableOp" and not writes_variables)
-            is_plain = not node.bodies and not calls.carries(node, tf.variant, None)
+            is_plain = not node.bodies and not calls.carries(node, tf.variant, None) and _fits_any_sizes(node)
             if is_pure and is_plain and self._fixed.issuperset(node.inputs) and fixed_nodes.issuperset(node.controls):
                 fixed_nodes.add(node)
                 self._fixed.update(node.outputs)
@@ -128,6 +134,29 @@ class Hoisting:
         else:
             block = b.op(node.op, *(outside[value] for value in node.inputs))
         return block
+
+
+def _fits_any_sizes(node: Node) -> bool:
+    """LiteRT prepares the first ops of a body even if it never runs, so a hoisted op must not reject a size."""
+    operands: list[Any] = [value.fact.dims for value in node.inputs if value.dtype != tf.resource]
+    if all(map(is_static, operands)) or node.op in _ANY_SIZE or (len(operands) == 1 and node.op not in _DEMANDING):
+        return True
+    if any(dims is None for dims in operands):
+        return False
+    first, second = (*operands, ())[:2]
+    if node.op == "Reshape" and node.inputs[1].fact.is_constant:
+        target: Any = node.inputs[1].fact.items
+        known = [size for size in first if isinstance(size, int)]
+        return -1 in target and not math.prod(known) % max(-math.prod(target), 1)
+    if "MatMul" in node.op:
+        left, right = (node.attr(f"transpose_{a}") or node.attr(f"adj_{b}") for a, b in ("ax", "by"))
+        return (
+            first[-2 if left else -1] == second[-1 if right else -2]
+            and certain_broadcast(first[:-2], second[:-2]) is not None
+        )
+    if node.op in ("Conv2D", "Einsum", "Reshape"):  # a Reshape to computed sizes, or a product with weights
+        return node.op == "Reshape" or is_static(second)
+    return node.op in _ELEMENTWISE and certain_broadcast(first, second) is not None
 
 
 def _is_weight(arg: Value) -> bool:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.module import Module, split_tensor_name
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.applying import record
+from tfrewrite.support.diagnostics import ModelError
 
 
 def read_restored_twins(module: Module, context: Context) -> bool:
@@ -20,7 +22,18 @@ def read_restored_twins(module: Module, context: Context) -> bool:
                 user.set_inputs([twin.outputs[0] if value.node is original else value for value in user.inputs])
             record(module, original, f"read from its twin '{twin.name}', which the checkpoint restores")
             changed = True
+    if checkpoint and module.has_new_interface:
+        _refuse_unrestored(module, checkpoint)
     return changed
+
+
+def _refuse_unrestored(module: Module, checkpoint: Checkpoint) -> None:
+    for node in module.graph.ordered(module.roots()):
+        if node.op == "VarHandleOp" and not checkpoint.restores(node.name) and checkpoint.holds(node.name):
+            raise ModelError(
+                f"The model's saver does not restore {node.origin}, so a cut would lose its value. "
+                "Rewrite the whole model first, and cut that."
+            )
 
 
 def _twins(module: Module) -> Iterator[tuple[Node, Node]]:

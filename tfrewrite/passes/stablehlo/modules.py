@@ -28,6 +28,7 @@ class CalledModule:
     has_tokens: bool
     is_polymorphic: bool
     calls_back: bool
+    checks_platform: bool
 
     @property
     def is_plain(self) -> bool:
@@ -36,7 +37,8 @@ class CalledModule:
 
     @property
     def runs_on_cpu(self) -> bool:
-        return not self.platforms or "CPU" in self.platforms
+        """Without the check, TensorFlow runs the first platform's code anywhere."""
+        return not self.platforms or "CPU" in self.platforms or not self.checks_platform
 
 
 def read_module(node: Node) -> CalledModule:
@@ -63,7 +65,10 @@ def read_module(node: Node) -> CalledModule:
     _check_types(node, "result", results, node.outputs)
     is_polymorphic = "jax.uses_shape_polymorphism = true" in text or not all(is_static(each.shape) for each in args)
     calls_back = "@tf.call_tf_function" in text or bool(node.attr("function_list"))
-    return CalledModule(artifact, vhlo_version, args, results, platforms, has_tokens, is_polymorphic, calls_back)
+    checks_platform = "platform" not in node.attr("disabled_checks")
+    return CalledModule(
+        artifact, vhlo_version, args, results, platforms, has_tokens, is_polymorphic, calls_back, checks_platform
+    )
 
 
 def failure(node: Node, cause: str) -> ModelError:

@@ -18,6 +18,7 @@ _MAX_CANDIDATES = 200
 _MADE_FROM = {
     "tfl.fully_connected": ("MatMul", "BatchMatMulV2", "Einsum"),
     "tfl.batch_matmul": ("BatchMatMulV2", "BatchMatMul", "BatchMatMulV3", "MatMul", "Einsum"),
+    "tfl.while": traits.LOOPS,
     "tfl.rfft2d": ("RFFT", "RFFT2D"),
 }
 

@@ -43,7 +43,7 @@ def scatter(b: Builder, op: Op, tensor: Value, indices: Value, shape: Value, cou
 
 @lowers("TensorListSplit")
 def split(b: Builder, op: Op, tensor: Value, element_shape: Value, lengths: Value) -> ListValue:
-    lengths = b.cast(lengths, tf.int32)
+    lengths = b.cast(lengths if lengths.rank == 1 else b.reshape(lengths, [-1]), tf.int32)
     leaves_some = b.op("NotEqual", b.op("Sum", lengths, 0), b.dim(tensor, 0))
     lengths = b.guarded(lengths, b.op("LogicalOr", leaves_some, b.any(b.op("Less", lengths, 0))))
     held = op.layout.columns[0].split(b, tensor, lengths)

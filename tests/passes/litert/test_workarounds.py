@@ -1,0 +1,90 @@
+"""Faults of the converter and LiteRT. Each test also shows that the stock converter still has the fault."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrewrite
+from tests.helpers import assert_rewrites, floats, ints, trace
+
+ONE = np.float32([1.5])
+
+
+def moving(through):
+    def program(x, n):
+        def step(i, current, previous):
+            return i + 1, tf.tanh(2 * current - previous + x), through(current, previous)
+
+        return tf.while_loop(lambda i, *_: i < n, step, (0, x, -x))[1:]
+
+    return program, [{"x": floats(3), "n": ints(n)} for n in (4, 0, 1)], {"x": [3]}
+
+
+def resizing(start, step):
+    def program(x):
+        shapes = (tf.TensorShape([]), tf.TensorShape([None, 3]))
+        body = lambda i, rows: (i + 1, step(rows, tf.gather(x, [i])))  # noqa: E731
+        return tf.while_loop(lambda i, _: i < tf.shape(x)[0], body, (0, start), shapes)[1]
+
+    return program, [{"x": floats(n, 3)} for n in (3, 1, 0, 2)], {"x": [None, 3]}
+
+
+def on_rows(program, *rows):
+    return program, [{"x": floats(n, 3) / 300} for n in rows or (2, 1, 5)], {"x": [None, 3]}
+
+
+def padded_suppression(x):
+    return tf.image.non_max_suppression_padded(x, tf.round(x[:, 0]), 4, pad_to_max_output_size=True)
+
+
+def masked_mean(x):
+    weights = tf.reduce_sum(tf.ones_like(x), [1, 2], keepdims=True)
+    return x - tf.math.divide_no_nan(tf.reduce_sum(x, [1, 2], keepdims=True), weights[..., :1])
+
+
+FAULTS = {
+    "restacked": moving(lambda c, p: tf.stack(tf.unstack(c))),
+    "zero product": moving(lambda c, p: c + 0 * p),
+    "split and joined": moving(lambda c, p: tf.concat(tf.split(c, 3), 0)),
+    "selected twice": moving(lambda c, p: tf.where(True, tf.reverse(tf.reverse(c, [0]), [0]), p)),
+    "in a call": moving(lambda c, p: tf.function(lambda a, b: a + tf.zeros_like(b))(c, p)),
+    "grows from no row": resizing(np.zeros((0, 3), "f"), lambda rows, row: tf.concat([rows, row], 0)),
+    "normalized as a whole": on_rows(lambda x: tf.math.l2_normalize(x)),
+    "normalized with a floor": on_rows(lambda x: tf.math.l2_normalize(x, -1, 1e-4)),
+    "shifted product": on_rows(lambda x: (tf.matmul((x + ONE) * ONE, floats(3, 1)) + ONE) * ONE),
+    "reverses nothing": on_rows(lambda x: tf.reverse(x, ints([])) + 1),
+    "padded suppression": (
+        padded_suppression,
+        [{"x": np.abs(floats(6, 4))}, {"x": np.zeros((6, 4), "f")}],
+        {"x": [6, 4]},
+    ),
+    "masked mean": (masked_mean, [{"x": floats(2, 3, 4, 2)}, {"x": floats(1, 1, 1, 2)}], {"x": [None, None, None, 2]}),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_fault_is_repaired(name):
+    program, feeds, shapes = FAULTS[name]
+    assert_rewrites(*trace(program, feeds[0], shapes), feeds)
+
+
+@pytest.mark.parametrize("name", ["restacked", "grows from no row", "normalized as a whole", "shifted product"])
+def test_stock_converter_still_has_the_fault(name):
+    program, feeds, shapes = FAULTS[name]
+    assert not tfrewrite.check(*trace(program, feeds[0], shapes), verify_inputs=feeds).ok
+
+
+def test_moved_variable_is_found_in_the_flatbuffer():
+    program, feeds, shapes = FAULTS["restacked"]
+    (blocker,) = tfrewrite.check(*trace(program, feeds[0], shapes)).unsupported
+    assert blocker["op"] == "StatelessWhile" and "answers wrongly" in blocker["reason"]
+
+
+def test_empty_tensor_is_reversed():
+    feeds = [{"x": floats(*shape)} for shape in ((2, 3, 2), (5, 0, 2), (0, 1, 2), (1, 1, 2))]
+    assert_rewrites(*trace(lambda x: (tf.reverse(x, [0]), tf.reverse(x, [-1, 1])), feeds[0]), feeds)
+
+
+def test_usual_normalization_stays_fused():
+    graph = trace(lambda x: tf.math.l2_normalize(x, -1), {"x": floats(2, 3)}, {"x": [None, 3]})
+    assert not tfrewrite.rewrite(*graph, target="lists", repair_ops=True).report.repairs
