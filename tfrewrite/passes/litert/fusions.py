@@ -82,13 +82,13 @@ def shifted_product(b: RepairBuilder, node: Node, x: Value, _: Value) -> Any:
 
 
 @RULES.add(
-    "DivNoNan",
-    action="replaced by RealDiv and SelectV2",
-    when="A size is unknown. The converter's own expansion broadcasts wrongly then.",
+    *("DivNoNan", "MulNoNan"),
+    action="replaced by the plain op and SelectV2",
+    when="Its operands may broadcast. The converter's own expansion gets that wrong.",
     error=2e-7,
     types=FLOAT32,
 )
-def divide_or_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value | None:
-    if is_static(x.shape) and is_static(y.shape):
+def unless_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value | None:
+    if is_static(x.shape) and x.shape == y.shape:
         return None
-    return b.select(b.op("Equal", y, 0), 0, b.div(x, y))
+    return b.select(b.op("Equal", y, 0), 0, b.div(x, y) if node.op == "DivNoNan" else b.mul(x, y))
