@@ -25,6 +25,7 @@ from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline
 from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops
 from tfrewrite.passes.repairs.applying import repair, repair_before_lists, repair_last
 from tfrewrite.passes.repairs.narrowing import narrow_float64
+from tfrewrite.passes.repairs.replacements import apply_replacements, replace_what_cannot_run
 from tfrewrite.passes.repairs.rules.complex_values import inline_complex_calls
 from tfrewrite.passes.repairs.twin_variables import read_restored_twins
 from tfrewrite.passes.repairs.unused_tables import release_tables
@@ -54,6 +55,7 @@ PASSES = (
     Pass(inline_calls_in_loops, when=_optimizes, needs_facts=False),
     Pass(cases_to_ifs, needs_facts=False),
     Pass(validate_shapes, keeps_facts=True),
+    Pass(apply_replacements, when=lambda context: context.options.replacements),
     Pass(refine_modules, keeps_facts=True),
     Pass(read_restored_twins, keeps_facts=True),
     Pass(unwrap_ragged_rows),

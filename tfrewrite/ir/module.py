@@ -49,6 +49,8 @@ class Module:
     """The selected ones."""
     pinned: dict[str, int] = field(default_factory=dict)
     """Tensor names that must survive, each with its place among the graph's results."""
+    custom_op_defs: dict[str, Any] = field(default_factory=dict)
+    """The definitions that a SavedModel gives for its ops."""
     public_functions: frozenset[str] = frozenset()
     lifted_functions: set[str] = field(default_factory=set)
     keeps_unused_functions: bool = False

@@ -108,14 +108,14 @@ class _Repairer:
                 edits.roll_back()
                 return None
             if results is not EDITED:
-                _replace(b, node, [results] if isinstance(results, Value) else results, set(added_in(edits)))
+                put_in_place(b, node, [results] if isinstance(results, Value) else results, set(added_in(edits)))
             return added_in(edits)
 
     def _decline(self, node: Node, reason: str) -> None:
         self._module.notes.warn(f"{node.op} {node.origin} is not repaired: {reason}.")
 
 
-def _replace(b: RepairBuilder, node: Node, results: list[Value | None], added: set[Node]) -> None:
+def put_in_place(b: RepairBuilder, node: Node, results: list[Value | None], added: set[Node]) -> None:
     # An older value must not take on what is known of this node's outputs.
     results = [each if each is None or each.node in added else b.op("Identity", each) for each in results]
     for old, new in zip(node.outputs, results, strict=True):

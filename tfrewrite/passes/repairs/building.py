@@ -30,6 +30,16 @@ MAX_TABLE_SIZE = 2**18
 _MAX_TRACED_CONSTANT = 256
 
 
+def grouped_inputs(node: Node, op_def: Any) -> list[Any]:
+    """One entry for each operand of the op's definition, which may be a list. Without one, each input is an operand."""
+    inputs = iter(node.inputs)
+    operands: list[Any] = [] if op_def else list(inputs)
+    for arg in op_def.input_arg if op_def else ():
+        count = len(node.attr(arg.type_list_attr)) if arg.type_list_attr else node.attr(arg.number_attr)
+        operands.append(next(inputs) if count is None else list(itertools.islice(inputs, count)))
+    return operands
+
+
 def have_one_shape(a: Value, b: Value) -> bool:
     """Whether that is certain. Two unknown sizes may differ, unless one is known to be the other."""
     if a is b or (a.fact.dims is not None and a.fact.dims == b.fact.dims and None not in a.fact.dims):
@@ -83,11 +93,7 @@ class RepairBuilder(Builder):
 
     def traced_rule(self, rule: Rule, node: Node) -> Any:
         """A list of inputs is one argument. The function gets the attributes that it names as keywords, and `op`."""
-        op_def, inputs = tf_private.op_def(node.op), iter(node.inputs)
-        operands: list[Any] = [] if op_def else list(inputs)
-        for arg in op_def.input_arg if op_def else ():
-            count = len(node.attr(arg.type_list_attr)) if arg.type_list_attr else node.attr(arg.number_attr)
-            operands.append(next(inputs) if count is None else list(itertools.islice(inputs, count)))
+        op_def = tf_private.op_def(node.op)
         parameters = inspect.signature(rule.apply).parameters.values()
         names = [attr.name for attr in op_def.attr] if op_def else sorted(node.proto.attr)
         if not any(each.kind is each.VAR_KEYWORD for each in parameters):
@@ -95,7 +101,7 @@ class RepairBuilder(Builder):
         attrs = {name: node.attr(name) for name in names if not name.startswith("_")}
         if any(each.name == "op" and each.kind is each.KEYWORD_ONLY for each in parameters):
             attrs.setdefault("op", node.op)
-        return self.trace(rule.apply, *operands, **attrs)
+        return self.trace(rule.apply, *grouped_inputs(node, op_def), **attrs)
 
     def wait_for(self, nodes: Iterable[Node]) -> None:
         """The nodes made from now on run after these."""

@@ -26,7 +26,8 @@ Argument = Any
 class Tracer:
     """Traces a function once for each set of arguments."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, autograph: bool = False) -> None:
+        self._autograph = autograph
         # Whether the model keeps a list of its own says nothing about the lists of a rule.
         self._context = replace(context, options=replace(context.options, allow_tensorlist_pass_through=False))
         self._traces: dict[object, Module | None] = {}
@@ -37,7 +38,7 @@ class Tracer:
         """`arguments` may hold lists. The module has no list op left. None if the function returns None."""
         described = (each if isinstance(each, tf.TensorSpec) else _identity(each) for each in _flat(arguments))
         lengths = (len(each) if isinstance(each, list) else None for each in arguments)
-        key = (function, repr(dict(keywords)), tuple(lengths), tuple(described))
+        key = (function, repr({k: _identity(v) if isinstance(v, np.ndarray) else v for k, v in keywords.items()}), tuple(lengths), tuple(described))
         if key not in self._traces:
             with journal.suspended():
                 self._traces[key] = self._trace(function, arguments, keywords)
@@ -56,11 +57,11 @@ class Tracer:
 
         specs = [each for each in _flat(arguments) if isinstance(each, tf.TensorSpec)]
         with tf.init_scope():
-            traced = tf.function(call, autograph=False).get_concrete_function(*specs)
+            traced = tf.function(call, autograph=self._autograph).get_concrete_function(*specs)
         if not traced.outputs:
             return None
-        if traced.captured_inputs:
-            raise Declined("its replacement uses a variable, a table or an eager tensor from outside itself")
+        if any(each.dtype == tf.resource for each in traced.captured_inputs):
+            raise Declined("its replacement uses a variable or a table from outside itself")
         module = _read(traced)
         run_passes(module, self._context.traced_passes, self._context)
         if module.notes.refused:
@@ -91,7 +92,11 @@ def _read(traced: Any) -> Module:
     reader = Reader(traced.graph.as_graph_def())
     module = reader.module
     signature = module.signatures["rule"] = Signature({}, {})
-    for ports, tensors in ((signature.inputs, traced.inputs), (signature.outputs, traced.outputs)):
+    count = len(traced.inputs) - len(traced.captured_inputs)
+    for tensor, captured in zip(traced.inputs[count:], traced.captured_inputs):
+        node = module.graph.nodes[tensor.op.name]
+        node.replace_with([Builder.replacing(module, node).constant(captured.numpy(), captured.dtype)])
+    for ports, tensors in ((signature.inputs, traced.inputs[:count]), (signature.outputs, traced.outputs)):
         for tensor in tensors:
             name, index = split_tensor_name(tensor.name)
             ports[tensor.name] = Port(tensor.name)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfrewrite.support.config import grammar, text_files
+from tfrewrite.support.config import grammar, text_files, user_functions
 from tfrewrite.support.config.declaring import flag, listed, number, one_of, parse_all, path, switch, text
 from tfrewrite.support.diagnostics import UsageError
 
@@ -57,6 +57,9 @@ class Options:
     )
     repair_ops: bool | None = switch(
         "Rewrite", "Replace other ops that block conversion or convert wrongly. On when the target is tflite.", None
+    )
+    replacements: Any = flag(
+        "Rewrite", "MODULE:NAME of a mapping from op names to your own TensorFlow functions.", user_functions.parse
     )
     quantize: str | None = flag(
         "Rewrite", "Shrink the weights of a .tflite file: dynamic_range or float16.", one_of("dynamic_range", "float16")

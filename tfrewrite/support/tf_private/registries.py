@@ -24,3 +24,7 @@ def xla_kernels() -> dict[str, list[dict[str, set[int]]]]:
         if kernel.device_type == "XLA_CPU_JIT":
             found[kernel.op].append({each.name: set(each.allowed_values.list.type) for each in kernel.constraint})
     return dict(found)
+
+
+def has_cpu_kernel(op: str) -> bool:
+    return any(each.device_type in ("CPU", "DEFAULT") for each in kernels.get_registered_kernels_for_op(op).kernel)
