@@ -10,7 +10,7 @@ from tests.helpers import GraphRunner, LiteRunner, convert, trace
 
 
 def assert_forms(programs, *feeds, shapes=None, references=None, tolerance=2e-5):
-    """Each program, by name, takes the operands that it names. `references` stand in for those that TensorFlow cannot run."""
+    """Each program takes the inputs that it names. `references` stand in for those that TensorFlow cannot run."""
     names = []
 
     def everything(chosen):
@@ -22,7 +22,9 @@ def assert_forms(programs, *feeds, shapes=None, references=None, tolerance=2e-5)
 
         return trace(run, feeds[0], shapes)
 
-    reference, reference_config = everything({name: (references or {}).get(name, each) for name, each in programs.items()})
+    reference, reference_config = everything(
+        {name: (references or {}).get(name, each) for name, each in programs.items()}
+    )
     result = tfrewrite.rewrite(*(traced := everything(programs)))
     original, converted = GraphRunner(reference, reference_config.output_arrays), LiteRunner(convert(result))
     for feed in feeds:

@@ -32,6 +32,12 @@ class Request:
         """A fresh module each time, which the caller may use up."""
         return pipeline.inspect(self.source, self.config, self.options)
 
+    def runnable(self) -> tuple[Model, Module]:
+        """The original that a verification runs, and its module."""
+        if module := pipeline.with_stand_ins(self.source, self.config, self.options):
+            return export_model(module, self.source), module
+        return self.source, self.imported()
+
     def raised(self) -> Module:
         """The same, with While and If for TF1's frames."""
         return pipeline.raised(self.source, self.config, self.options)

@@ -35,6 +35,7 @@ from tfrewrite.passes.stablehlo import refine_modules
 from tfrewrite.support import progress
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.config.user_functions import load
 from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.targets import target_for
 
@@ -71,6 +72,7 @@ PASSES = (
 )
 """The target's own passes follow."""
 
+_STAND_INS = Pass(replace_what_cannot_run, when=lambda context: context.options.replacements)
 _FOR_TRACED_RULES = (inline_calls_with_lists, cases_to_ifs, decide_lists, chunk_loops, lower_lists)
 
 
@@ -84,11 +86,23 @@ def inspect(model: Model, config: GraphImportConfig, options: Options) -> Module
     return module
 
 
+def with_stand_ins(model: Model, config: GraphImportConfig, options: Options) -> Module | None:
+    """The model as it is, with the user's replacements for the ops that TensorFlow cannot run. None if it has none."""
+    if not options.replacements:
+        return None
+    module = import_model(model, config, options.default_to_single_batch)
+    passes = [each for each in PASSES if each.run in (upgrade_legacy, validate_shapes, read_restored_twins)]
+    run_passes(module, [*passes, _STAND_INS], context_for(model, config, options))
+    finish(module)
+    return module if any(repair.op in load(options.replacements) for repair in module.notes.repairs) else None
+
+
 def raised(model: Model, config: GraphImportConfig, options: Options) -> Module:
     """The model with functional control flow, in a form that a TF1 session can load."""
     module = import_model(model, config, options.default_to_single_batch)
     module.has_new_interface = model.saved_model is not None  # it is loaded without its object graph
     passes = [each for each in PASSES if each.run in (upgrade_legacy, validate_shapes, read_restored_twins)]
+    passes.append(_STAND_INS)
     run_passes(module, passes, context_for(model, config, options))
     return module
 

@@ -74,7 +74,7 @@ class Stages:
     @cached_property
     def _original(self) -> Original:
         request = self.candidate.request
-        return Original(request.source, request.imported(), request.raised, self.options, self._subject.scratch)
+        return Original(*request.runnable(), request.raised, self.options, self._subject.scratch)
 
     @cached_property
     def _reference(self) -> Reference:

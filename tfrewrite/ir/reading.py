@@ -109,6 +109,9 @@ class Reader:
                 raise ModelError(f"Duplicate node name: two nodes are called {origin}.")
             node = body.add(node_def.op, node_def.name, origin, proto=self._without_foreign_device(node_def))
             if op_def := self._op_def(node.op):
+                if node.op in self._op_defs and not tf_private.op_def(node.op):  # a SavedModel leaves defaults out
+                    absent = (a for a in op_def.attr if a.HasField("default_value") and a.name not in node_def.attr)
+                    node.changed_attrs.update({attr.name: attr.default_value for attr in absent})
                 _check_attrs(node, op_def)
                 outputs = ports.output_ports(node, op_def)
                 for (port, dtype), shape in zip(outputs, _stated_shapes(node, len(outputs))):

@@ -85,7 +85,9 @@ def _replace(b: RepairBuilder, node: Node, function: Callable[..., Any]) -> None
     for old, new in zip(node.outputs, chosen):
         wanted = TensorType((dtype := _type_wanted(old)) and dtype.name, old.shape)
         if new.dtype != (dtype or new.dtype) or not compatible(new.shape, old.shape):
-            raise UsageError(f"The replacement for {node.op} returns {new.type} at {node.origin}, which makes {wanted}.")
+            raise UsageError(
+                f"The replacement for {node.op} returns {new.type} at {node.origin}, which makes {wanted}."
+            )
         old.dtype = new.dtype
     put_in_place(b, node, list(chosen), set())
 

@@ -38,7 +38,12 @@ class Tracer:
         """`arguments` may hold lists. The module has no list op left. None if the function returns None."""
         described = (each if isinstance(each, tf.TensorSpec) else _identity(each) for each in _flat(arguments))
         lengths = (len(each) if isinstance(each, list) else None for each in arguments)
-        key = (function, repr({k: _identity(v) if isinstance(v, np.ndarray) else v for k, v in keywords.items()}), tuple(lengths), tuple(described))
+        key = (
+            function,
+            repr({k: _identity(v) if isinstance(v, np.ndarray) else v for k, v in keywords.items()}),
+            tuple(lengths),
+            tuple(described),
+        )
         if key not in self._traces:
             with journal.suspended():
                 self._traces[key] = self._trace(function, arguments, keywords)

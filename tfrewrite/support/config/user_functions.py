@@ -48,5 +48,7 @@ def _imported(place: str, folder: str) -> dict[str, Callable[..., Any]]:
 def _checked(functions: Mapping[Any, Any]) -> dict[str, Callable[..., Any]]:
     for op, function in functions.items():
         if not isinstance(op, str) or not callable(function):
-            raise UsageError(f"--replacements maps op names to functions, and has {op!r}: {first_line(repr(function))}.")
+            raise UsageError(
+                f"--replacements maps op names to functions, and has {op!r}: {first_line(repr(function))}."
+            )
     return dict(functions)

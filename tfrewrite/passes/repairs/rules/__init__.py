@@ -3,6 +3,7 @@
 from tfrewrite.passes.repairs.rules import (
     aliases,
     audio,
+    axes,
     bessel,
     bits,
     blocks,
@@ -21,11 +22,13 @@ from tfrewrite.passes.repairs.rules import (
     elimination,
     ellipses,
     error_function,
+    fake_quantization,
     fourier,
     gamma,
     gradients,
     high_ranks,
     integers,
+    layouts,
     other_types,
     probabilities,
     ragged,
@@ -36,6 +39,7 @@ from tfrewrite.passes.repairs.rules import (
     scattering,
     searching,
     segments,
+    selections,
     sets,
     slicing,
     sparse_math,
@@ -45,6 +49,7 @@ from tfrewrite.passes.repairs.rules import (
     training,
     transcendental,
     tridiagonal,
+    variables,
     warping,
     windows,
 )
@@ -52,6 +57,8 @@ from tfrewrite.passes.rule import RuleSet
 
 # Rules for one op are tried in this order.
 TOPICS = (
+    layouts,  # first: the others then see only the usual layout, and fewer axes
+    axes,
     aliases,
     audio,
     bits,
@@ -97,6 +104,9 @@ TOPICS = (
     tridiagonal,
     warping,
     windows,
+    fake_quantization,
+    selections,
+    variables,
     other_types,  # last: it takes what no rule of the op's own has taken
 )
 BUILTIN_FORMS = RuleSet(rule for topic in TOPICS for rule in topic.RULES)

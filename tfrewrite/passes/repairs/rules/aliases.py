@@ -56,10 +56,13 @@ def top_k(b: RepairBuilder, node: Node, x: Value) -> list[Value]:
     return b.node("TopKV2", x, node.attr("k")).outputs
 
 
-@RULES.add("Reverse", action="replaced by ReverseV2", when="The axes must be constant.")
+@RULES.add("Reverse", action="replaced by ReverseV2, or by Gather if the axes are not constant")
 def reverse(b: RepairBuilder, node: Node, x: Value, is_reversed: Value) -> Value:
-    for axis in np.flatnonzero(b.required(is_reversed, "choice of axes")).tolist():
-        x = b.op("ReverseV2", x, [axis])
+    if (known := b.known(is_reversed)) is not None:
+        return b.op("ReverseV2", x, np.flatnonzero(known).tolist()) if known.any() else x
+    for axis, size in enumerate(b.sizes(x)):
+        places = b.range(size)
+        x = b.gather(x, b.select(b.gather(is_reversed, axis), b.sub(b.sub(size, 1), places), places), axis)
     return x
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import plain
+from tfrewrite.passes.repairs import builtin_table, plain
 from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
@@ -55,3 +56,22 @@ def _running_products(x: Any, exclusive: bool, reverse: bool) -> Any:
     products = tf.scan(tf.multiply, rows, tf.ones(tf.shape(rows)[1:], x.dtype), reverse=reverse)
     products = tf.slice(products, [int(exclusive == reverse), 0], [length, before * behind])
     return tf.transpose(tf.reshape(products, [length, before, behind]), [1, 0, 2])
+
+
+@RULES.add("LinSpace", action="replaced by Range", error=1e-6, types=FLOAT32)
+def evenly_spaced(b: RepairBuilder, node: Node, start: Value, stop: Value, count: Value) -> Value:
+    count = b.cast(count, tf.int32)
+    steps, last = b.range(count), b.maximum(b.sub(count, 1), 1)
+    inner = b.add(start, b.mul(b.float(steps), b.div(b.sub(stop, start), b.float(last))))
+    return b.select(b.op("Equal", steps, last), stop, inner)
+
+
+@RULES.add(
+    "MulNoNan",
+    action="replaced by Mul and Select",
+    when="Rank 5 or more, where the converter's own form broadcasts wrongly",
+    types=FLOAT32,
+    only_if=lambda node: (node.outputs[0].rank or 0) > (builtin_table.max_rank(node.op) or math.inf),
+)
+def product_or_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
+    return b.select(b.op("Equal", y, 0), 0, b.mul(x, y))

@@ -2,13 +2,57 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs import sliding
 from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.sliding import shape_of
 from tfrewrite.passes.rule import EDITED, FLOAT32, Declined, RuleSet
 
 RULES = RuleSet()
+
+
+def _windows(pixels: list[Any], filter_shape: list[Any], attrs: dict[str, Any]) -> sliding.Windows:
+    explicit = attrs.get("explicit_paddings", ())
+    return sliding.windows(pixels, filter_shape[:-2], attrs["strides"], attrs["padding"], attrs["dilations"], explicit)
+
+
+def _has_groups(x: Value, filters: Value) -> bool:
+    channels = [each.shape[axis] if each.shape else None for each, axis in ((x, -1), (filters, -2))]
+    return None not in channels and channels[0] != channels[1]
+
+
+def _has_no_builtin(node: Node) -> bool:
+    x, filters = node.inputs
+    if node.attr("data_format").startswith("NC"):
+        return False
+    return _has_groups(x, filters) if node.op == "Conv3D" else filters.shape is not None and None in filters.shape
+
+
+@RULES.add(
+    *("Conv2D", "DepthwiseConv2dNative", "Conv3D"),
+    action="replaced by a product of patches",
+    when="In 2-D, a filter whose size is unknown. In 3-D, groups.",
+    error=1e-5,
+    types=FLOAT32,
+    traced=True,
+    only_if=_has_no_builtin,
+)
+def product_of_patches(x: Any, filters: Any, *, op: str, **attrs: Any) -> Any:
+    *window, inputs, outputs = kernel = shape_of(filters, rank := len(attrs["strides"]))
+    *pixels, channels = shape_of(x, rank)
+    if op == "DepthwiseConv2dNative":
+        inputs, outputs = 1, inputs * outputs
+    groups, size = channels // inputs, math.prod(window)
+    places, results = _windows(pixels, kernel, attrs)
+    patches = tf.reshape(sliding.read(x, rank, places), [math.prod(results), size, groups, inputs])
+    filters = tf.reshape(filters, [size, inputs, groups, outputs // groups])
+    return tf.reshape(tf.einsum("nkgc,kcgf->ngf", patches, filters), [*results, outputs])
 
 
 @RULES.add(
@@ -34,19 +78,69 @@ def unknown_channels(b: RepairBuilder, node: Node, x: Value, filters: Value) -> 
 
 @RULES.add(
     "Conv2DBackpropFilter",
-    action="replaced by MatMul of patches",
-    when="NHWC, not grouped, SAME or VALID",
+    "Conv3DBackpropFilterV2",
+    action="replaced by a product of patches",
     error=1e-5,
     types=FLOAT32,
+    traced=True,
 )
-def filter_gradient(b: RepairBuilder, node: Node, x: Value, filter_shape: Value, gradient: Value) -> Value:
-    height, width, inputs, outputs = shape = b.required(filter_shape, "filter's shape")
-    if node.attr("data_format") != "NHWC" or node.attr("padding") == "EXPLICIT":
-        raise Declined("only NHWC with SAME or VALID padding is covered")
-    *pixels, channels = b.sizes(x, 4)
-    if isinstance(channels, int) and channels != inputs:
-        raise Declined("it convolves in groups")
-    window = {"ksizes": [1, height, width, 1], "strides": node.attr("strides"), "rates": node.attr("dilations")}
-    patches = b.op("ExtractImagePatches", b.reshape(x, [*pixels, inputs]), padding=node.attr("padding"), **window)
-    rows = b.reshape(patches, [-1, height * width * inputs]), b.reshape(gradient, [-1, outputs])
-    return b.reshape(b.op("MatMul", *rows, transpose_a=True), shape)
+def filter_gradient(x: Any, filter_shape: Any, gradient: Any, **attrs: Any) -> Any:
+    shape = sliding.entries(filter_shape, rank := len(attrs["strides"]))
+    (inputs, outputs), (*pixels, channels) = shape[-2:], shape_of(x, rank)
+    groups, size = channels // inputs, math.prod(shape[:-2])
+    places, results = _windows(pixels, shape, attrs)
+    patches = tf.reshape(sliding.read(x, rank, places), [math.prod(results), size, groups, inputs])
+    gradient = tf.reshape(gradient, [math.prod(results), groups, outputs // groups])
+    return tf.reshape(tf.einsum("nkgc,ngf->kcgf", patches, gradient), shape)
+
+
+@RULES.add(
+    "Conv2DBackpropInput",
+    action="replaced by a product and UnsortedSegmentSum",
+    when="Explicit padding, dilation, or groups",
+    error=1e-5,
+    types=FLOAT32,
+    traced=True,
+    only_if=lambda node: (
+        node.attr("padding") == "EXPLICIT"
+        or max(node.attr("dilations")) > 1
+        or _has_groups(node.outputs[0], node.inputs[1])
+    ),
+)
+def input_gradient(input_shape: Any, filters: Any, gradient: Any, **attrs: Any) -> Any:
+    *window, inputs, outputs = kernel = shape_of(filters, 4)
+    if input_shape.shape == [2]:  # only the height and the width
+        shape = [shape_of(gradient, 4)[0], *sliding.entries(input_shape, 2), inputs]
+    else:
+        shape = sliding.entries(input_shape, 4)
+    groups = shape[-1] // inputs
+    places, results = _windows(shape[:-1], kernel, attrs)
+    gradient = tf.reshape(gradient, [math.prod(results), groups, outputs // groups])
+    filters = tf.reshape(filters, [math.prod(window), inputs, groups, outputs // groups])
+    return sliding.summed_at(tf.einsum("ngf,kcgf->nkgc", gradient, filters), places, shape)
+
+
+@RULES.add("Conv", action="replaced by Conv2D or Conv3D", when="One batch dimension, channels last", types=FLOAT32)
+def any_rank(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Value:
+    strides = node.attr("strides")
+    if node.attr("batch_dims") != 1 or node.attr("data_format") != "CHANNELS_LAST":
+        raise Declined("only one batch dimension, with the channels last, is covered")
+    attrs = {
+        "strides": strides,
+        "padding": node.attr("padding"),
+        "dilations": node.attr("dilations") or [1] * len(strides),
+    }
+    if len(strides) == 4:
+        return b.op("Conv2D", x, filters, explicit_paddings=node.attr("explicit_paddings"), **attrs)
+    if attrs["padding"] == "EXPLICIT":
+        x, attrs["padding"] = b.op("Pad", x, np.reshape(node.attr("explicit_paddings"), (5, 2)).tolist()), "VALID"
+    return b.op("Conv3D", x, filters, **attrs)
+
+
+@RULES.add("FusedPadConv2D", "FusedResizeAndPadConv2D", action="replaced by its parts", error=1e-5, types=FLOAT32)
+def fused(b: RepairBuilder, node: Node, x: Value, *inputs: Value) -> Value:
+    *size, paddings, filters = inputs
+    if size:
+        x = b.op("ResizeBilinear", x, *size, align_corners=node.attr("resize_align_corners"))
+    padded = b.op("MirrorPad", x, paddings, mode=node.attr("mode"))
+    return b.op("Conv2D", padded, filters, strides=node.attr("strides"), padding=node.attr("padding"))

@@ -25,7 +25,7 @@ def _needs_repair(node: Node) -> bool:
         return node.attr("T") in (tf.float32, tf.int32, tf.int64)
     is_plain = all(term.count(label) == 1 and "".join(terms).count(label) > 1 for term in terms for label in term)
     shapes = [x.shape for x in (*node.inputs, *node.outputs)]
-    return not is_plain or any(s is None or len(s) > _MAX_PRODUCT_RANK or None in s[1:] for s in shapes)
+    return not is_plain or any(not s or len(s) > _MAX_PRODUCT_RANK or None in s[1:] for s in shapes)
 
 
 def _labels(term: str, rank: int) -> Labels:
@@ -57,7 +57,7 @@ def _as_matrices(x: Any, labels: Labels, batch: Labels, rows: Labels, columns: L
     "Einsum",
     action="replaced by Transpose, Sum and a matrix product",
     when="One operand, integers, a label that repeats or that only one operand has, an unknown size past the batch, "
-    "or rank 6 or more",
+    "a scalar, or rank 6 or more",
     error=1e-5,
     traced=True,
     only_if=_needs_repair,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.facts import is_static
@@ -56,13 +55,27 @@ def new_axes(b: RepairBuilder, node: Node, x: Value, *bounds: Value) -> Value | 
     return x
 
 
-@RULES.add("Roll", action="replaced by Gather", when="The shape or the shift is dynamic. The axes must be constant.")
+@RULES.add("Roll", action="replaced by Gather", when="The shape, the shift or the axis is dynamic.")
 def roll(b: RepairBuilder, node: Node, x: Value, shifts: Value, axes: Value) -> Value | None:
-    if is_static(x.shape) and b.known(shifts) is not None:
+    if is_static(x.shape) and b.known(shifts) is not None and b.known(axes) is not None:
         return None
-    sizes, shifts = b.sizes(x), b.reshape(shifts, [-1])
-    for place, axis in enumerate(np.ravel(b.required(axes, "axis")).tolist()):
-        shift = b.op("FloorMod", b.gather(shifts, place), b.cast(b.maximum(sizes[axis], 1), shifts.dtype))
-        sources = b.sub(b.range(sizes[axis]), b.cast(shift, tf.int32))
-        x = b.gather(x, b.op("FloorMod", sources, b.maximum(sizes[axis], 1)), axis % len(sizes))
+    shifts, axes = b.reshape(shifts, [-1]), b.reshape(axes, [-1])
+    for place in range(b.required(b.dim(axes, 0), "number of axes")):
+        folded, _ = b.around_axis(x, b.gather(axes, place))
+        length = b.dim(folded, 1)
+        shift = b.op("FloorMod", b.gather(shifts, place), b.cast(b.maximum(length, 1), shifts.dtype))
+        sources = b.op("FloorMod", b.sub(b.range(length), b.cast(shift, tf.int32)), b.maximum(length, 1))
+        x = b.shaped_like(b.gather(folded, sources, 1), x)
     return x
+
+
+@RULES.add("TensorStridedSliceUpdate", action="replaced by StridedSlice of places, and Gather")
+def update_slice(b: RepairBuilder, node: Node, x: Value, *rest: Value) -> Value:
+    *bounds, update = rest
+    count, masks = b.op("Size", x), {name: node.attr(name) for name in (*_MASKS, "new_axis_mask")}
+    places = b.op("StridedSlice", b.shaped_like(b.range(count), x), *bounds, **masks)
+    # Entries of the update are numbered behind those of x, so the larger number wins.
+    sources = b.op("BroadcastTo", b.shaped_like(b.add(b.range(b.op("Size", update)), count), update), b.shape(places))
+    sources = b.op("UnsortedSegmentMax", b.reshape(sources, [-1]), b.reshape(places, [-1]), count)
+    both = b.concat([b.reshape(x, [-1]), b.reshape(update, [-1])])
+    return b.shaped_like(b.gather(both, b.maximum(sources, b.range(count))), x)

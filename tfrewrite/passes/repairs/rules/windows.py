@@ -1,13 +1,9 @@
-"""Patches, pools, and the gradients of pools."""
+"""Patches and pools."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
-import tensorflow as tf
 
-from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
@@ -55,12 +51,9 @@ def image_patches(b: RepairBuilder, node: Node, images: Value) -> Value:
 )
 def pool_3d(b: RepairBuilder, node: Node, x: Value) -> Value:
     """An average leaves padding out of its count, so it too can be taken axis by axis."""
-    is_channels_first = node.attr("data_format") == "NCDHW"
-    order = [0, 2, 3, 4, 1] if is_channels_first else range(5)
-    window, strides = ([node.attr(name)[axis] for axis in order] for name in ("ksize", "strides"))
+    window, strides = node.attr("ksize"), node.attr("strides")
     if {window[0], window[4], strides[0], strides[4]} != {1}:
         raise Declined("it pools over the batch or the channels")
-    x = b.transpose(x, order) if is_channels_first else x
     for length, size, stride in zip(x.shape or (None,) * 5, window, strides):
         unread = (stride if length is None else (length - 1) % stride + 1) - size
         if node.attr("padding") == "SAME" and unread > 1:
@@ -76,14 +69,20 @@ def pool_3d(b: RepairBuilder, node: Node, x: Value) -> Value:
     x = pool(b.reshape(x, [b.mul(batch, depth), height, width, channels]), window[2:4], strides[2:4])
     _, height, width, _ = b.sizes(x, 4)
     x = pool(b.reshape(x, [batch, depth, b.mul(height, width), channels]), [window[1], 1], [strides[1], 1])
-    x = b.reshape(x, [batch, b.sizes(x, 4)[1], height, width, channels])
-    return b.transpose(x, [0, 4, 1, 2, 3]) if is_channels_first else x
+    return b.reshape(x, [batch, b.sizes(x, 4)[1], height, width, channels])
 
 
-@RULES.add("MaxPoolV2", action="replaced by MaxPool", when="The window and strides must be constant.", types=FLOAT32)
-def max_pool_v2(b: RepairBuilder, node: Node, x: Value, window: Value, strides: Value) -> Value:
+@RULES.add(
+    *("MaxPoolV2", "MaxPoolGradV2", "MaxPoolGradGradV2"),
+    action="replaced by its first version",
+    when="The window and strides must be constant.",
+    types=FLOAT32,
+)
+def max_pool_v2(b: RepairBuilder, node: Node, *inputs: Value) -> Value:
+    *operands, window, strides = inputs
     attrs = {name: node.attr(name) for name in ("padding", "data_format")}
-    return b.op("MaxPool", x, ksize=b.required(window, "window"), strides=b.required(strides, "stride"), **attrs)
+    attrs.update(ksize=b.required(window, "window"), strides=b.required(strides, "stride"))
+    return b.op(node.op.removesuffix("V2"), *operands, **attrs)
 
 
 @RULES.add(
@@ -103,86 +102,3 @@ def unusual_max_pool(b: RepairBuilder, node: Node, x: Value) -> Value | None:
         raise Declined("it pools over channels and pixels at once")
     *pixels, channels = b.sizes(x, 4)
     return b.reshape(b.op("Max", b.reshape(x, [-1, window[3]]), 1), [*pixels, b.op("FloorDiv", channels, window[3])])
-
-
-def _window_places(
-    b: RepairBuilder, node: Node, shape: list[Operand], window: list[int], rates: Sequence[int] = (1, 1, 1, 1)
-) -> tuple[Value, list[Operand]]:
-    """For each result, the flat places in the input that it reads: [results, window]. Also the result's shape.
-
-    Places count from 1, and 0 is padding.
-    """
-    strides, padding = node.attr("strides"), node.attr("padding")
-    is_plain = node.attr("data_format", "NHWC") == "NHWC" and {window[0], window[3], strides[0], strides[3]} == {1}
-    if not is_plain or padding == "EXPLICIT":
-        raise Declined("only a window over the pixels of NHWC, with SAME or VALID padding, is covered")
-    places = b.reshape(b.add(b.range(b.product(shape)), 1), shape)
-    places = b.op("ExtractImagePatches", places, ksizes=window, strides=strides, rates=rates, padding=padding)
-    result, size = [*b.sizes(places, 4)[:3], shape[3]], window[1] * window[2]
-    places = b.transpose(b.reshape(places, [b.product(result[:3]), size, shape[3]]), [0, 2, 1])
-    return b.reshape(places, [b.product(result), size]), result
-
-
-def _values_at(b: RepairBuilder, x: Value, places: Value) -> Value:
-    return b.gather(b.concat([[-LARGEST], b.reshape(x, [-1])]), places)
-
-
-def _best_places(b: RepairBuilder, node: Node, x: Value) -> tuple[Value, list[Operand]]:
-    """Where the first maximum of each window is."""
-    places, shape = _window_places(b, node, b.sizes(x, 4), node.attr("ksize"))
-    count, size = b.sizes(places, 2)
-    # Padding reads its window's first entry again, so that it cannot win even against -inf.
-    is_inside = b.less(0, places)
-    places = b.select(is_inside, places, b.op("Min", b.select(is_inside, places, tf.int32.max), 1, keep_dims=True))
-    best = b.op("ArgMax", _values_at(b, x, places), 1, output_type=tf.int32)
-    return b.gather(b.reshape(places, [-1]), b.add(b.mul(b.range(count), size), best)), shape
-
-
-def _summed_at(b: RepairBuilder, values: Value, places: Value, shape: list[Operand]) -> Value:
-    sums = b.op("UnsortedSegmentSum", b.reshape(values, [-1]), b.reshape(places, [-1]), b.add(b.product(shape), 1))
-    return b.reshape(b.op("Slice", sums, [1], [-1]), shape)
-
-
-@RULES.add("MaxPoolWithArgmax", action="replaced by Gather and ArgMax", types=FLOAT32)
-def max_pool_with_argmax(b: RepairBuilder, node: Node, x: Value) -> list[Value]:
-    best, shape = _best_places(b, node, x)
-    flat = b.sub(best, 1)
-    if not node.attr("include_batch_in_index"):
-        flat = b.op("FloorMod", flat, b.product(b.sizes(x, 4)[1:]))
-    return [b.reshape(each, shape) for each in (_values_at(b, x, best), b.cast(flat, node.outputs[1].dtype))]
-
-
-@RULES.add(
-    "Dilation2D", action="replaced by Gather and Max", when="The size of the filter must be known.", types=FLOAT32
-)
-def dilation(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Value:
-    height, width, channels = b.sizes(filters, 3)
-    if not (isinstance(height, int) and isinstance(width, int)):
-        raise Declined("the size of its filter is unknown")
-    places, shape = _window_places(b, node, b.sizes(x, 4), [1, height, width, 1], node.attr("rates"))
-    places = b.reshape(places, [b.product(shape[:3]), channels, height * width])
-    offsets = b.transpose(b.reshape(filters, [height * width, channels]), [1, 0])
-    values = b.select(b.less(0, places), b.add(_values_at(b, x, places), offsets), -LARGEST)
-    return b.reshape(b.op("Max", values, 2), shape)
-
-
-@RULES.add(
-    "MaxPoolGrad",
-    action="replaced by Gather, ArgMax and UnsortedSegmentSum",
-    when="NHWC, SAME or VALID",
-    error=1e-6,
-    types=FLOAT32,
-)
-def max_pool_gradient(b: RepairBuilder, node: Node, x: Value, _: Value, gradient: Value) -> Value:
-    return _summed_at(b, gradient, _best_places(b, node, x)[0], b.sizes(x, 4))
-
-
-@RULES.add(
-    "AvgPoolGrad", action="replaced by UnsortedSegmentSum", when="NHWC, SAME or VALID", error=1e-6, types=FLOAT32
-)
-def average_pool_gradient(b: RepairBuilder, node: Node, input_shape: Value, gradient: Value) -> Value:
-    shape: list[Operand] = [b.gather(input_shape, axis) for axis in range(4)]
-    places, _ = _window_places(b, node, shape, node.attr("ksize"))
-    is_inside = b.float(b.less(0, places))
-    share = b.div(b.reshape(gradient, [-1, 1]), b.op("Sum", is_inside, 1, keep_dims=True))
-    return _summed_at(b, b.mul(is_inside, share), places, shape)
