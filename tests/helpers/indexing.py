@@ -1,7 +1,5 @@
 """For the rules whose results have sizes that depend on the data."""
 
-import os
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -54,5 +52,5 @@ def assert_matches(ops, program, feeds, bad=(), shapes=None, pinned=(), error=No
                 original(**feeds[0] | change)
             with pytest.raises(RuntimeError):
                 LiteRunner(flatbuffer)(**feeds[0] | change)
-    for feed in feeds[:6] if os.environ.get("ALLPIN") else pinned:
+    for feed in pinned:
         assert_repairs("", flattened, feed, shapes={name: np.shape(value) for name, value in feed.items()}, error=1e-5)

@@ -76,11 +76,16 @@ def rank_of(x: Any, name: str) -> int:
     return int(x.shape.rank)
 
 
-def reshape_leading(x: Any, count: int, leading: Sequence[Any]) -> Any:
+def reshape_leading(x: Any, count: Any, leading: Sequence[Any]) -> Any:
     """Reshapes the first `count` axes, and keeps the others."""
-    if x.shape.rank is None:
+    if x.shape.rank is None or not isinstance(count, int):
         return tf.reshape(x, tf.concat([tf.stack(leading), tf.shape(x)[count:]], 0))
     return tf.reshape(x, [*leading, *(size(x, axis) for axis in range(count, x.shape.rank))])
+
+
+def rows_for(ids: Any, x: Any) -> Any:
+    """`x`, whose shape starts with that of `ids`, as one row for each id."""
+    return reshape_leading(x, tf.rank(ids) if ids.shape.rank is None else ids.shape.rank, [size(flat(ids))])
 
 
 def per_row(vector: Any, rows: Any) -> Any:
@@ -123,7 +128,7 @@ def repeat_while(condition: Callable[[Any], Any], step: Callable[..., Any], coun
         while condition(counter):
             counter, *state = step(counter, *state)
         return list(state)
-    shapes = [tf.TensorShape([]), *(tf.TensorShape([None, *each.shape[1:]]) for each in state)]
+    shapes = [tf.TensorShape([]), *(tf.TensorShape([None]).concatenate(each.shape[1:]) for each in state)]
     return list(tf.while_loop(lambda now, *_: condition(now), step, (counter, *state), tuple(shapes))[1:])
 
 

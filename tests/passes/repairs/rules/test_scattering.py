@@ -44,7 +44,7 @@ def test_bad_indices_can_be_ignored():
             raw("ScatterNd", at, new, tf.shape(x, tf.int64), **policy),
         )
 
-    assert_matches("TensorScatterUpdate TensorScatterMax ScatterNd", program, FEEDS)
+    assert_matches("TensorScatterUpdate TensorScatterMax ScatterNd", program, FEEDS, shapes={"at": None})
 
 
 def test_sparse_to_dense_of_bools_and_high_ranks():

@@ -6,6 +6,7 @@ import tf_keras
 
 import tfrewrite
 from tests.helpers import assert_same
+from tests.helpers.repairs import assert_repairs
 from tests.helpers.running import LiteRunner, convert, run_saved_model
 from tfrewrite.frontend.formats import saving
 
@@ -110,6 +111,15 @@ def test_tf1_table_ops_and_assets(tmp_path):
     runner = LiteRunner(convert(tfrewrite.rewrite(tmp_path / "model")))
     for feed in NUMBERS:
         assert_same(runner(**feed), run_as_a_server(tmp_path / "model", feed))
+
+
+def test_a_graph_that_fills_its_own_table():
+    def program(x):
+        table = tf.raw_ops.HashTableV2(key_dtype=tf.int64, value_dtype=tf.int64, shared_name="own")
+        tf.raw_ops.LookupTableImportV2(table_handle=table, keys=KEYS, values=KEYS // 3)
+        return tf.raw_ops.LookupTableFindV2(table_handle=table, keys=x, default_value=np.int64(-1))
+
+    assert_repairs("LookupTableFindV2", program, *NUMBERS)
 
 
 def test_a_signature_that_is_not_selected_keeps_its_table(tmp_path):

@@ -56,12 +56,12 @@ def beam(logits: Any, lengths: Any, *, beam_width: int, top_paths: int, merge_re
 @RULES.plain("EditDistance", action="replaced by a loop over the diagonals of all tables at once", error=2e-7)
 def edit_distance(*operands: Any, normalize: bool) -> Any:
     guess_indices, guess_values, guess_shape, truth_indices, truth_values, truth_shape = operands
-    shape = tf.maximum(guess_shape, truth_shape)[:-1]
+    shape = ix.flat(tf.maximum(guess_shape, truth_shape))[:-1]
     count, border = ix.int32(tf.reduce_prod(shape, 0)), ix.size(guess_values)
     guess_lengths, truth_lengths = (
-        ix.counts(ix.int32(ix.raveled(indices[:, :-1], shape)), count) for indices in (guess_indices, truth_indices)
+        ix.counts(ix.int32(ix.flat(ix.raveled(indices[:, :-1], shape))), count) for indices in (guess_indices, truth_indices)
     )
-    symbols = ix.groups(tf.concat([guess_values, truth_values], 0)).ids
+    symbols = ix.groups(ix.flat(tf.concat([guess_values, truth_values], 0))).ids
     distances = tf.cast(_levenshtein(symbols[:border], guess_lengths, symbols[border:], truth_lengths), tf.float32)
     if normalize:  # infinite if only the truth is empty
         distances /= tf.where(distances > 0, tf.cast(truth_lengths, tf.float32), 1.0)

@@ -22,8 +22,11 @@ _DENSIFIED_TYPES = (tf.float32, tf.int32, tf.int64, tf.int8, tf.uint8)
 
 def scattered(tensor: Any, indices: Any, updates: Any, kind: str, ignores_bad: bool = False) -> Any:
     """The last axis of `indices` holds coordinates. Of equal ones in an Update, the last wins."""
-    rank = ix.rank_of(indices, "indices")
-    *batch, depth = sizes(indices) if rank > 1 else [*sizes(indices), 1]
+    if indices.shape.rank is None:
+        depth = tf.where(tf.rank(indices) > 1, tf.shape(indices)[-1], 1)
+        batch = [tf.size(indices) // depth]
+    else:
+        *batch, depth = sizes(indices) if indices.shape.rank > 1 else [*sizes(indices), 1]
     count, shape = math.prod(batch), tf.shape(tensor)
     if tensor.shape.rank is not None and isinstance(depth, int):
         shape = sizes(tensor)

@@ -38,7 +38,7 @@ def nth_element(x: Any, n: Any, *, reverse: bool) -> Any:
 
     n, wide = ix.scalar(n), x if x.dtype.is_floating or x.dtype == tf.int32 else ix.int64(x)
     best = tf.math.top_k(flipped(wide), n + 1).values
-    return tf.cast(flipped(tf.gather(best, n, axis=ix.rank_of(x, "input") - 1)), x.dtype)
+    return tf.cast(flipped(tf.gather(best, n, axis=-1)), x.dtype)
 
 
 @RULES.plain("ListDiff", action="replaced by Unique and Gather")

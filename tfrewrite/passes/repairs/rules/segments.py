@@ -67,14 +67,13 @@ def int64_segments(data: Any, ids: Any, count: Any, *, op: str) -> Any:
     if data.dtype != tf.int64:
         return None
     kind, count = _kind(op), ix.scalar(count)
-    data = ix.reshape_leading(data, ix.rank_of(ids, "segment ids"), [tf.size(ids)])
+    data = ix.rows_for(ids, data)
     ids = ix.int32(ix.flat(ids))
     kept = ix.places(ids >= 0)
     if kind == "Sum":
         shape = tf.concat([[count], tf.shape(data)[1:]], 0)
         sums = tf.scatter_nd(tf.expand_dims(tf.gather(ids, kept), 1), tf.gather(data, kept), shape)
         return ix.reshape_leading(sums, 1, [count])
-    ix.rank_of(data, "data")
     join = {"Prod": tf.multiply, "Max": tf.maximum, "Min": tf.minimum}[kind]
     order = tf.gather(kept, ix.ascending(tf.gather(ids, kept)))
     ids, rows = tf.gather(ids, order), tf.gather(data, order)
@@ -120,7 +119,7 @@ def sparse_segment_gradients(gradient: Any, indices: Any, ids: Any, count: Any, 
 
 @RULES.plain("DynamicPartition", action="replaced by a sort and Gather")
 def partition(data: Any, partitions: Any, *, num_partitions: int) -> Any:
-    rows = ix.reshape_leading(data, ix.rank_of(partitions, "partitions"), [tf.size(partitions)])
+    rows = ix.rows_for(partitions, data)
     ids = ix.within(ix.flat(partitions), num_partitions)
     if num_partitions <= 8:  # a pass for each is then quicker than a sort
         return [tf.gather(rows, ix.places(tf.equal(ids, each))) for each in range(num_partitions)]
