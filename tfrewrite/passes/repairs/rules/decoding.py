@@ -59,7 +59,8 @@ def edit_distance(*operands: Any, normalize: bool) -> Any:
     shape = ix.flat(tf.maximum(guess_shape, truth_shape))[:-1]
     count, border = ix.int32(tf.reduce_prod(shape, 0)), ix.size(guess_values)
     guess_lengths, truth_lengths = (
-        ix.counts(ix.int32(ix.flat(ix.raveled(indices[:, :-1], shape))), count) for indices in (guess_indices, truth_indices)
+        ix.counts(ix.int32(ix.flat(ix.raveled(indices[:, :-1], shape))), count)
+        for indices in (guess_indices, truth_indices)
     )
     symbols = ix.groups(ix.flat(tf.concat([guess_values, truth_values], 0))).ids
     distances = tf.cast(_levenshtein(symbols[:border], guess_lengths, symbols[border:], truth_lengths), tf.float32)
