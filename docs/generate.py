@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from tfrewrite.driver import op_states
 from tfrewrite.passes import litert
-from tfrewrite.passes.repairs import rules
+from tfrewrite.passes.repairs import builtin_table, rules
 from tfrewrite.passes.rule import ANY_OP
 
 _INTRODUCTION = """\
@@ -17,9 +19,36 @@ _INTRODUCTION = """\
 `docs/generate.py` writes this page from the rules. [Repairs](repairs.md) explains the error bounds, and how to add a
 rule. An empty **When** means always."""
 
+_OPS_INTRODUCTION = """\
+# Ops
+
+What becomes of each of the {} ops on TensorFlow 2.22's Select TF allowlist. `docs/generate.py` writes this page.
+
+| State | Ops | Means |
+|---|---|---|
+| [Converts](#converts) | {} | The stock converter makes builtins of it, and LiteRT answers as TensorFlow does. That is [measured](repairs.md#types), with its usual types and attributes and an unknown batch. Other forms may need a rule. |
+| [Repaired](#repaired) | {} | A [rule](rules.md) gives it a builtin form, within the limits stated there; or it is a [list](lists.md), [TF1 control flow](tf1.md) or a constant table, which passes replace. |
+| [No builtin form](#no-builtin-form) | {} | It blocks a model that needs it at run time, and the report says why. Cut the graph around it, or write [a replacement](replacements.md). |"""
+
 
 def pages() -> dict[str, str]:
-    return {"rules.md": "\n".join(_rules_page()) + "\n"}
+    return {"rules.md": "\n".join(_rules_page()) + "\n", "ops.md": "\n".join(_ops_page()) + "\n"}
+
+
+def _ops_page() -> Iterator[str]:
+    ops = Path(__file__).with_name("select_tf_ops.txt").read_text("utf-8").split()
+    converting, repaired = list(filter(builtin_table.converts, ops)), list(filter(op_states.is_repaired, ops))
+    left = defaultdict(list)
+    for op in sorted(set(ops) - {*converting, *repaired}):
+        left[op_states.why_no_form(op) or "nothing is known of it"].append(op)
+    yield _OPS_INTRODUCTION.format(len(ops), len(converting), len(repaired), sum(map(len, left.values())))
+    yield from ("", "## Converts", "", _names(converting), "", "## Repaired", "", _names(repaired))
+    yield from ("", "## No builtin form", "", "| Why | Ops |", "|---|---|")
+    yield from (f"| {reason[0].upper()}{reason[1:]}. | {_names(left[reason])} |" for reason in sorted(left))
+
+
+def _names(ops: list[str]) -> str:
+    return " ".join(f"`{op}`" for op in ops)
 
 
 def _rules_page() -> Iterator[str]:

@@ -21,6 +21,8 @@ from tfrewrite.support import tf_private
 TYPES = ("bool", *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")))
 TYPES += ("float16", "bfloat16", "float32", "float64")
 RANKS = range(5, 10)
+# These take no operand to probe them with. The saved model of that probe holds them all.
+_AROUND_AN_ASSIGNMENT = ("Const", "NoOp", "Placeholder", "VarHandleOp")
 
 Verdicts = dict[str, dict[str, str]]
 
@@ -114,6 +116,8 @@ def main(ops: list[str]) -> None:
         table.pop(op, None)
         if verdicts["usual"] == "ok":
             table[op] = _entry(verdicts)
+    if "AssignVariableOp" in table:
+        table.update({op: {} for op in _AROUND_AN_ASSIGNMENT})
     lines = (f"{json.dumps(op)}: {json.dumps(entry)}" for op, entry in sorted(table.items()))
     builtin_table.FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 

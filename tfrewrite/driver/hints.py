@@ -6,12 +6,13 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tfrewrite.driver import cuts, pipeline
+from tfrewrite.driver import cuts, op_states, pipeline
 from tfrewrite.driver.candidate import Candidate
 from tfrewrite.ir import traits
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.repairs import builtin_table
 from tfrewrite.support.config.options import Options
-from tfrewrite.support.diagnostics import Blocker, Cause, Error, Origin
+from tfrewrite.support.diagnostics import Blocker, Cause, Error, Notes, Origin
 from tfrewrite.targets.common.target import Target
 
 _CUT = "cut the graph around it with --input_arrays or --output_arrays"
@@ -25,7 +26,7 @@ def explain(candidate: Candidate, target: Target, blockers: tuple[Blocker, ...])
             rewritten = pipeline.rewrite(
                 request.source, request.config, replace(options, optimize_loops=False, dump_ir=None)
             )
-    explainer = _Explainer(options, target, candidate.module.notes.refused, rewritten)
+    explainer = _Explainer(options, target, candidate.module.notes, rewritten)
     lasting = [e.origin for e in blockers if e.op not in options.allow_ops and not explainer.is_fixed_by_rewriting(e)]
     if lasting:
         with contextlib.suppress(Error):
@@ -36,9 +37,10 @@ def explain(candidate: Candidate, target: Target, blockers: tuple[Blocker, ...])
 class _Explainer:
     """`rewritten` is the model after a rewrite with the default flags, if the checked one is not that already."""
 
-    def __init__(self, options: Options, target: Target, refused: list[Blocker], rewritten: Module | None) -> None:
+    def __init__(self, options: Options, target: Target, notes: Notes, rewritten: Module | None) -> None:
         self._options, self._target = options, target
-        self._refused = {each.origin: each for each in reversed(rewritten.notes.refused if rewritten else refused)}
+        notes = rewritten.notes if rewritten else notes
+        self._refused, self._declined = {each.origin: each for each in reversed(notes.refused)}, notes.declined
         self._rewritten = rewritten
         nodes = list(rewritten.walk()) if rewritten else []
         self._remaining = {(_kind_of(node.op), node.origin) for node in nodes}
@@ -60,7 +62,20 @@ class _Explainer:
                 hint = "pass --allow_tensorlist_pass_through to leave it to Select TF ops"
         elif is_list and found.cause in (Cause.FLEX, Cause.CUSTOM):
             reason = "TFLite has no builtin for it, and the converter cannot lower this model's lists"
+        elif found.cause in (Cause.FLEX, Cause.CUSTOM) and (why := self._why_no_builtin(found)):
+            reason = f"{reason}: {why}"
         return replace(found, reason=reason, hint=hint)
+
+    def _why_no_builtin(self, found: Blocker) -> str | None:
+        if why := op_states.why_no_form(found.op):
+            return why
+        if found.origin in self._declined:
+            return f"it is not repaired, since {self._declined[found.origin]}"
+        if lacking := {each.dtype for each in found.operands} & {"string", "float64", "complex128"}:
+            return f"it computes on {' and '.join(sorted(map(str, lacking)))}"
+        if builtin_table.converts(found.op):
+            return f"the builtin does not take {', '.join(map(str, found.operands))} with these attributes"
+        return None
 
     def _hint(self, found: Blocker, cut: str) -> str:
         options, dtypes = self._options, {each.dtype for each in found.operands}
@@ -72,7 +87,7 @@ class _Explainer:
         if "float64" in dtypes and not options.narrow_float64:
             return "rewrite with --narrow_float64 to compute in float32, if that is precise enough"
         if found.cause is Cause.UNKNOWN:
-            return f"pass --allow_ops={found.op} if the app registers it"
+            return f"pass --allow_ops={found.op} if the app registers it, or write it in TensorFlow for --replacements"
         if traits.is_dialect_op(found.op) and found.cause in (Cause.STABLEHLO, Cause.STOPPED):
             return "rewrite with --input_shapes all pinned" if is_dynamic else "export the model without it"
         if found.cause is Cause.NOT_LEGALIZED and is_dynamic and "string" not in dtypes:

@@ -55,7 +55,7 @@ class Origin:
 class Cause(enum.Enum):
     """The kinds of blocker. Each value is the reason that the report gives where nothing says more."""
 
-    FLEX = "TFLite has no builtin for it with these operands"
+    FLEX = "TFLite has no builtin for it"
     CUSTOM = "it is neither a TFLite builtin nor a Select TF op"
     STABLEHLO = "the converter has no TFLite form for this StableHLO op"
     RUNTIME = "it converts, and LiteRT cannot run it"
@@ -97,6 +97,8 @@ class Notes:
     _rewritten: set[tuple[str, str, str | None]] = field(default_factory=set)
     repairs: list[Repair] = field(default_factory=list)
     refused: list[Blocker] = field(default_factory=list)
+    declined: dict[Origin, str] = field(default_factory=dict)
+    """Why a rule left a node as it was."""
     warnings: list[str] = field(default_factory=list)
 
     @property

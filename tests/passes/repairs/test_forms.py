@@ -154,7 +154,18 @@ RUN_TIME_AXES = {
     "expand": lambda m, axis: tf.expand_dims(m, axis),
     "transpose": lambda m, axis: tf.transpose(m, [axis % 2, 1 - axis % 2]),
 }
+BOXES = np.float32([[0.1, 0.2, 0.83, 0.9], [0.9, -0.3, 0.27, 1.2]])
 OTHERS = {
+    "crop gradient": lambda x: [
+        gradients(
+            lambda *given, size=size, method=method: tf.image.crop_and_resize(*given, [0, 0], size, method), x, BOXES
+        )
+        for size, method in (([3, 4], "bilinear"), ([1, 2], "nearest"))
+    ],
+    "overlaps": lambda m: [
+        tf.image.non_max_suppression_overlaps(m[0][:, None] * m[1], m[1], limit, 0.1, least)
+        for limit, least in ((9, -np.inf), (2, -0.5))
+    ],
     "reverse apart": lambda x: tf.reverse(x, [0, 2]),
     "slice past the end": lambda m: (m[1:9], tf.cast(m * 9, tf.int32)[1:9], m[7:9, 1:3]),
     "slice assign": lambda m: raw.TensorStridedSliceUpdate(

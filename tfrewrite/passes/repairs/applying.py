@@ -112,6 +112,7 @@ class _Repairer:
             return added_in(edits)
 
     def _decline(self, node: Node, reason: str) -> None:
+        self._module.notes.declined[node.origin] = reason
         self._module.notes.warn(f"{node.op} {node.origin} is not repaired: {reason}.")
 
 

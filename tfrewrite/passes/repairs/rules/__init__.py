@@ -17,6 +17,7 @@ from tfrewrite.passes.repairs.rules import (
     debugging,
     decoding,
     decompositions,
+    detection,
     diagonals,
     einsum,
     elimination,
@@ -107,6 +108,7 @@ TOPICS = (
     fake_quantization,
     selections,
     variables,
+    detection,
     other_types,  # last: it takes what no rule of the op's own has taken
 )
 BUILTIN_FORMS = RuleSet(rule for topic in TOPICS for rule in topic.RULES)

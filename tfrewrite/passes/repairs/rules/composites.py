@@ -75,3 +75,12 @@ def evenly_spaced(b: RepairBuilder, node: Node, start: Value, stop: Value, count
 )
 def product_or_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.select(b.op("Equal", y, 0), 0, b.mul(x, y))
+
+
+@RULES.add("BatchNormWithGlobalNormalization", action="replaced by Mul and Add", error=1e-6, types=FLOAT32)
+def global_normalization(b: RepairBuilder, node: Node, x: Value, *statistics: Value) -> Value:
+    mean, variance, offset, scale = statistics
+    factor = b.op("Rsqrt", b.add(variance, node.attr("variance_epsilon")))
+    return b.add(
+        b.mul(b.sub(x, mean), b.mul(factor, scale) if node.attr("scale_after_normalization") else factor), offset
+    )
