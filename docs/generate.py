@@ -26,9 +26,13 @@ What becomes of each of the {} ops on TensorFlow 2.22's Select TF allowlist. `do
 
 | State | Ops | Means |
 |---|---|---|
-| [Converts](#converts) | {} | The stock converter makes builtins of it, and LiteRT answers as TensorFlow does. That is [measured](repairs.md#types), with its usual types and attributes and an unknown batch. Other forms may need a rule. |
-| [Repaired](#repaired) | {} | A [rule](rules.md) gives it a builtin form, within the limits stated there; or it is a [list](lists.md), [TF1 control flow](tf1.md) or a constant table, which passes replace. |
-| [No builtin form](#no-builtin-form) | {} | It blocks a model that needs it at run time, and the report says why. Cut the graph around it, or write [a replacement](replacements.md). |"""
+| [Converts](#converts) | {} | The stock converter makes builtins of it, and LiteRT answers as TensorFlow does. \
+That is [measured](repairs.md#types), with its usual types and attributes and an unknown batch. \
+Other forms may need a rule. |
+| [Repaired](#repaired) | {} | A [rule](rules.md) gives it a builtin form, within the limits stated there; \
+or it is a [list](lists.md), [TF1 control flow](tf1.md) or a constant table, which passes replace. |
+| [No builtin form](#no-builtin-form) | {} | It blocks a model that needs it at run time, and the report says why. \
+Cut the graph around it, or write [a replacement](replacements.md). |"""
 
 
 def pages() -> dict[str, str]:

@@ -19,13 +19,13 @@ _LOWERED = (
     r"|HashTable(V2)?|InitializeTable(FromTextFile)?(V2)?|LookupTableImport(V2)?"
 )
 
-# The first pattern that matches a whole name counts. Each reason ends the sentence "... has no builtin form: ".
+# The first pattern that matches a whole name counts. Each reason follows a colon in the report.
 REASONS = {
     r".*Dataset.*|.*Iterator.*": "it belongs to a tf.data pipeline, which is the app's job on a device",
     r"(Decode|Encode).*(Jpeg|Png|Gif|Bmp|Image|Wav).*": "it decodes or encodes an image or audio file",
-    r"(Parse|Serialize).*|Decode(Padded)?Raw|Fingerprint": "it turns bytes into tensors or back, and no builtin reads bytes",
-    r"(Read|Write)File|Save.*|Restore.*|MergeV2Checkpoints|Sharded.*|ImmutableConst|.*Summary": "it reads or writes files",
-    r".*(String|Regex|Unicode|Base64|Join).*|Substr|SparseCross.*": "it computes on strings, which builtins can only move",
+    r"(Parse|Serialize).*|Decode(Padded)?Raw|Fingerprint": "it turns bytes into tensors, or tensors into bytes",
+    r"(Read|Write)File|Save.*|Restore.*|.*Checkpoints|Sharded.*|ImmutableConst|.*Summary": "it reads or writes files",
+    r".*(String|Regex|Unicode|Base64|Join).*|Substr|SparseCross.*": "it computes on strings; builtins only move them",
     r".*Queue.*|Stack(Close|Pop|Push)?(V2)?|.*SessionHandle.*|.*SessionTensor": "it keeps values in a TF1 session",
     r"Send|Recv|RemoteCall": "it talks to another device or process",
     r"Abort|Timestamp|.*PyFunc.*": "it needs the process, the clock or Python",
@@ -35,7 +35,7 @@ REASONS = {
         "it works on a TF1 reference variable; TFLite has only resource variables"
     ),
     r"VarIsInitializedOp|DestroyResourceOp": "TFLite cannot ask whether a variable exists, or destroy one",
-    r"Quantize(d.*|V2|DownAndShrinkRange)|Requantiz.*|Dequantize": (
+    r"Quantize(d.*|V2|DownAndShrinkRange)|Requantiz.*": (
         "it carries its range in tensors at run time, where a builtin needs a fixed scale"
     ),
     r"TensorArrayGrad.*|SymbolicGradient|RaggedTensorToVariantGradient": "it builds a gradient while the model runs",

@@ -156,6 +156,16 @@ RUN_TIME_AXES = {
 }
 BOXES = np.float32([[0.1, 0.2, 0.83, 0.9], [0.9, -0.3, 0.27, 1.2]])
 OTHERS = {
+    "conjugate": lambda m: raw.ConjugateTranspose(x=m, perm=[1, 0]),
+    "dequantize": lambda m: [
+        raw.Dequantize(
+            input=tf.bitcast(tf.cast(tf.cast(m * 90, tf.int32), tf.uint8), tf.quint8),
+            min_range=-1.3,
+            max_range=2.0,
+            mode=mode,
+        )
+        for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED")
+    ],
     "crop gradient": lambda x: [
         gradients(
             lambda *given, size=size, method=method: tf.image.crop_and_resize(*given, [0, 0], size, method), x, BOXES
@@ -243,3 +253,7 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_forms(family):
     assert_forms(FAMILIES[family], *FEEDS, shapes=SHAPES, references=REFERENCES, tolerance=1e-4)
+
+
+def test_einsum_with_static_shapes():
+    assert_forms(EINSUMS, FEEDS[0], shapes={name: each.shape for name, each in FEEDS[0].items()}, tolerance=1e-4)

@@ -51,6 +51,16 @@ def batch_matmul_v3(b: RepairBuilder, node: Node, *factors: Value) -> Value:
     return b.op("BatchMatMulV2", x, y, adj_x=node.attr("adj_x"), adj_y=node.attr("adj_y"))
 
 
+@RULES.add(
+    "ConjugateTranspose",
+    action="replaced by Transpose",
+    when="Real numbers",
+    only_if=lambda node: not node.attr("T").is_complex,
+)
+def real_transpose(b: RepairBuilder, node: Node, x: Value, order: Value) -> Value:
+    return b.op("Transpose", x, order)
+
+
 @RULES.add("TopK", action="replaced by TopKV2")
 def top_k(b: RepairBuilder, node: Node, x: Value) -> list[Value]:
     return b.node("TopKV2", x, node.attr("k")).outputs

@@ -24,6 +24,8 @@ def _needs_repair(node: Node) -> bool:
     if len(node.inputs) != 2 or node.attr("T") != tf.float32:
         return node.attr("T") in (tf.float32, tf.int32, tf.int64)
     is_plain = all(term.count(label) == 1 and "".join(terms).count(label) > 1 for term in terms for label in term)
+    left, right, result = map(set, terms)
+    is_plain &= bool(left - result and left - right and right - left)  # a sum, rows and columns
     shapes = [x.shape for x in (*node.inputs, *node.outputs)]
     return not is_plain or any(not s or len(s) > _MAX_PRODUCT_RANK or None in s[1:] for s in shapes)
 
@@ -56,8 +58,8 @@ def _as_matrices(x: Any, labels: Labels, batch: Labels, rows: Labels, columns: L
 @RULES.add(
     "Einsum",
     action="replaced by Transpose, Sum and a matrix product",
-    when="One operand, integers, a label that repeats or that only one operand has, an unknown size past the batch, "
-    "a scalar, or rank 6 or more",
+    when="No product of two matrices, integers, a label that repeats or that only one operand has, "
+    "an unknown size past the batch, a scalar, or rank 6 or more",
     error=1e-5,
     traced=True,
     only_if=_needs_repair,

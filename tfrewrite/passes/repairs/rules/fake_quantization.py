@@ -1,4 +1,4 @@
-"""The FakeQuant ops that the converter does not turn into quantization, and their gradients."""
+"""The FakeQuant ops that the converter does not turn into quantization, their gradients, and Dequantize."""
 
 from __future__ import annotations
 
@@ -66,3 +66,22 @@ def range_gradient(gradient: Any, x: Any, low: Any, high: Any, *, num_bits: int,
 def fixed_range_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value) -> Value:
     attrs = {name: node.attr(name) for name in ("num_bits", "narrow_range")}
     return b.op("FakeQuantWithMinMaxVarsGradient", gradient, x, node.attr("min"), node.attr("max"), **attrs)
+
+
+@RULES.add(
+    "Dequantize",
+    action="replaced by Cast, Mul and Add",
+    when="quint8 and one range, in another mode than the `MIN_COMBINED` that the converter knows",
+    error=1e-6,
+    types=(tf.quint8,),
+    only_if=lambda node: node.attr("mode") != "MIN_COMBINED" and node.attr("axis") == -1,
+)
+def dequantization(b: RepairBuilder, node: Node, x: Value, low: Value, high: Value) -> Value:
+    levels, (low, high) = b.float(b.op("Bitcast", x, type=tf.uint8)), (b.reshape(each, []) for each in (low, high))
+    if node.attr("mode") == "SCALED":
+        return b.cast(b.mul(levels, b.div(high, tf.uint8.max)), node.attr("dtype"))
+    step = b.exact_div(b.sub(high, low), tf.uint8.max)
+    below_zero = b.div(low, b.select(b.op("Equal", step, 0), 1, step))
+    start = b.mul(b.mul(b.op("Sign", below_zero), b.op("Floor", b.add(b.abs(below_zero), 0.5))), step)
+    result = b.add(start, b.mul(levels, step))
+    return b.cast(b.select(b.op("Equal", step, 0), low, result), node.attr("dtype"))
