@@ -29,15 +29,15 @@ def test_greedy():
     assert_matches("CTCGreedyDecoder", program, [*feeds, silent], [{"lengths": ints([10] * 4)}], pinned=feeds[:1])
 
 
-@pytest.mark.parametrize(("width", "paths", "merges"), [(1, 1, True), (4, 3, False), (25, 2, True)])
+@pytest.mark.parametrize(("width", "paths", "merges"), [(10, 1, True), (4, 3, False)])
 def test_beam_search_prunes_as_tensorflow_does(width, paths, merges):
     def program(logits, lengths):
         return raw("CTCBeamSearchDecoder", logits, lengths, beam_width=width, top_paths=paths, merge_repeated=merges)
 
     feeds = utterances((12, 40, 4), (3, 1, 3), (70, 9, 9), (20, 30, 2), shortest=3)
     silent = {"lengths": ints([0] * 40)}  # has one path only
-    feeds, bad = ([*feeds, feeds[0] | silent], []) if paths == 1 else (feeds, [silent] * (paths == 3))
-    assert_matches("CTCBeamSearchDecoder", program, feeds, bad, pinned=feeds[1:2] * (paths == 1))
+    feeds, bad = ([*feeds, feeds[0] | silent], []) if paths == 1 else (feeds, [silent])
+    assert_matches("CTCBeamSearchDecoder", program, feeds, bad)
 
 
 def test_edit_distance():

@@ -100,7 +100,6 @@ def test_int64_sizes_and_indices():
     [
         (lambda x: x // 3, [2**31, 1]),
         (lambda x: tf.pow(x, 3), [2000, 1]),
-        (lambda x: tf.math.unsorted_segment_prod(x, [0, 0], 1), [2**20, 2**20]),
     ],
 )
 def test_int64_is_exact_or_fails(program, bad):

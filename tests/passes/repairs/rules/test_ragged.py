@@ -43,7 +43,7 @@ def test_gather_and_to_sparse():
         )
 
     bad = [{"picks": longs([[4]])}, {"picks": longs([[-1]])}, {"outer": FEEDS[0]["outer"][::-1]}]
-    assert_matches("RaggedGather RaggedTensorToSparse", program, FEEDS, bad, pinned=FEEDS[:1])
+    assert_matches("RaggedGather RaggedTensorToSparse", program, FEEDS, bad)
 
 
 def test_ranges():

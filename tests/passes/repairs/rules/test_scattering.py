@@ -33,7 +33,7 @@ def test_repeated_indices_and_infinite_entries():
 
     ops = " ".join(f"TensorScatter{kind}" for kind in KINDS)
     bad = [{"at": longs([[0, 2]] * 12)}, {"at": longs([[-1, 0]] * 12)}, {"at": longs([[2**32, 0]] * 12)}]
-    assert_matches(f"{ops} ScatterNdNonAliasingAdd", program, FEEDS, bad, pinned=FEEDS[:1])
+    assert_matches(f"{ops} ScatterNdNonAliasingAdd", program, FEEDS, bad)
 
 
 def test_bad_indices_can_be_ignored():

@@ -48,7 +48,7 @@ def test_sparse_segments_and_their_gradients():
         return [raw(op, x, picks, ids) for op in ops], counted, gradients
 
     names = " ".join(op + end for op in ops for end in ("", "WithNumSegments", "Grad", "GradV2"))
-    assert_matches(names, program, FEEDS, [{"picks": longs([9] * 9)}], pinned=FEEDS[:1])
+    assert_matches(names, program, FEEDS, [{"picks": longs([9] * 9)}])
 
 
 def test_partitions_and_sums():

@@ -38,7 +38,7 @@ def test_moving_entries():
     feeds = pairs(shuffled=True)
     bad = [{"a_shape": longs([3, 5, 3])}]
     ops = "SparseReorder SparseReshape SparseSlice SparseSplit SparseConcat"
-    assert_matches(ops, program, [*feeds, feeds[0] | VAST], bad, pinned=feeds[:1])
+    assert_matches(ops, program, [*feeds, feeds[0] | VAST], bad)
 
 
 def test_filling_empty_rows():
