@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ def converts(op: str) -> bool:
     return op in _TABLE
 
 
+@cache
 def native_types(op: str, attr: str) -> list[tf.DType] | None:
     """The real and integer types that the builtin takes for a type attribute, or None if that was not measured."""
     names = _TABLE.get(op, {}).get(attr)

@@ -120,3 +120,13 @@ def test_extremes_of_nothing(dtype):
 def test_cast_stays_before_gather(dtype):
     feed = {"x": np.arange(6).reshape(3, 2).astype(dtype)}
     assert_repairs("GatherV2", lambda x: tf.gather(tf.cast(x, tf.float32), [2, 0]), feed, shapes={"x": [3, 2]})
+
+
+@pytest.mark.parametrize("shape", [[None, None], None])
+def test_guards_take_empty_operands_and_unknown_ranks(shape):
+    def program(x):
+        small = tf.cast(x, tf.uint8)
+        return x // 3, tf.abs(x), tf.bitwise.bitwise_xor(x, x + 1), small - 1, tf.split(x, 2, -1)
+
+    feeds = [{"x": np.arange(rows * 2, dtype=np.int64).reshape(rows, 2) - 2} for rows in (3, 0, 1)]
+    assert_repairs("FloorDiv Abs BitwiseXor Sub Split", program, *feeds, shapes={"x": shape})
