@@ -28,7 +28,7 @@ MODEL is a SavedModel, a binary or text GraphDef, or a .keras or .h5 file. A swi
 --flagfile=FILE reads more flags, one a line.
 Exit codes: 0 ok, 1 unsupported or incomplete, 2 bad flags or model, 3 mismatch, 4 a bug in tfrewrite."""
 
-_GROUPS = ("Files", "Import", "Rewrite", "Check", "Verify", "Other")
+_GROUPS = ("Files", "Import", "Rewrite", "Device", "Check", "Verify", "Other")
 
 
 def _job_count(name: str, value: str) -> int:

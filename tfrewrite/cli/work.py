@@ -14,7 +14,7 @@ from tfrewrite.frontend.formats import saving
 from tfrewrite.frontend.formats.suffixes import is_tflite_path
 from tfrewrite.report.findings import Findings
 from tfrewrite.support import progress
-from tfrewrite.support.diagnostics import Error, first_line
+from tfrewrite.support.diagnostics import Error, Refusal, first_line
 
 
 def findings_for(model: str, command: Command) -> Findings:
@@ -22,6 +22,9 @@ def findings_for(model: str, command: Command) -> Findings:
     failed = Findings(path=model, status="error", target=command.options.target_name)
     try:
         return _process(model, command)
+    except Refusal as refusal:
+        nothing = ("Nothing was written.",) * bool(command.output or command.options.c_array)
+        return replace(failed, status="unsupported", blockers=(refusal.blocker,), warnings=nothing)
     except Error as error:
         return replace(failed, message=str(error))
     except MemoryError:
@@ -37,21 +40,26 @@ def findings_for(model: str, command: Command) -> Findings:
 
 def _process(model: str, command: Command) -> Findings:
     path = None if command.output is None else Path(command.output)
-    for_flatbuffer = path is not None and is_tflite_path(path)
+    for_flatbuffer = is_tflite_path(path) if path else bool(command.options.c_array)
     if for_flatbuffer or command.options.quantize:
         output.require_converter(command.options)
     if path:
         saving.check_destination(path, Path(model))
+        output.require_flatbuffer_path(command.options, path)
+    output.check_c_destination(command.options, Path(model))
     request = candidate.load(model, command.config, command.options)
     stages = Stages(candidate.as_it_is(request) if command.check else candidate.rewritten(request))
     findings = stages.findings(for_flatbuffer)
-    if path is None:
+    if path is None and not for_flatbuffer:
         return findings
     if error := output.refusal(stages, for_flatbuffer):
         return replace(
             findings, warnings=(*findings.warnings, _not_written(stages, findings) if error.report else str(error))
         )
-    output.write(stages, path)
+    if path:
+        output.write(stages, path)
+    else:
+        output.write_c_array(stages)
     return findings
 
 

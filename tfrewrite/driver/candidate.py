@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrewrite.driver import pipeline
+from tfrewrite.driver import devices, pipeline
 from tfrewrite.frontend.exporting import export_model
 from tfrewrite.frontend.formats import loading
 from tfrewrite.frontend.formats.savers import with_saver
@@ -15,6 +15,7 @@ from tfrewrite.ir.module import Module
 from tfrewrite.support import progress
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.targets import require_known
 from tfrewrite.verifying import original
 
@@ -57,7 +58,8 @@ def load(model: Any, config: GraphImportConfig, options: Options) -> Request:
     require_known(options.target)
     label = os.fspath(model) if isinstance(model, str | os.PathLike) else f"<{type(model).__name__}>"
     progress.step("reading")
-    return Request(label, loading.load(model, config, options.time_limit), config, options)
+    source = devices.with_one_signature(loading.load(model, config, options.time_limit), options)
+    return Request(label, source, config, options)
 
 
 def rewritten(request: Request) -> Candidate:
@@ -69,6 +71,8 @@ def rewritten(request: Request) -> Candidate:
 
 def as_it_is(request: Request) -> Candidate:
     """The tools get the user's own graph, unless the import flags change it."""
+    if request.options.unroll or request.options.stream_frames or request.options.c_array:
+        raise UsageError("A check takes the model as it is, without --unroll, --stream_frames or --c_array.")
     module = request.imported()
     model = export_model(module, request.source)
     own = original.untouched(request.source, module)

@@ -86,6 +86,10 @@ class _Explainer:
             return "pass --noenable_dynamic_update_slice, if the rewrite made it"
         if "float64" in dtypes and not options.narrow_float64:
             return "rewrite with --narrow_float64 to compute in float32, if that is precise enough"
+        if found.cause is Cause.FLOAT:
+            return f"pass --allow_ops={found.op} to leave it in float, or {cut}"
+        if found.cause is Cause.MICRO and "int64" in found.reason:
+            return f"build it with int32, as in tf.argmax(x, output_type=tf.int32), or {cut}"
         if found.cause is Cause.UNKNOWN:
             return f"pass --allow_ops={found.op} if the app registers it, or write it in TensorFlow for --replacements"
         if traits.is_dialect_op(found.op) and found.cause in (Cause.STABLEHLO, Cause.STOPPED):

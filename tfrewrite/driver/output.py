@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from tfrewrite.driver import devices
 from tfrewrite.driver.stages import Stages
 from tfrewrite.frontend.formats import freezing, saving
 from tfrewrite.frontend.formats.suffixes import is_graph_def_path, is_tflite_path
+from tfrewrite.ir.model import Model
 from tfrewrite.report.findings import Findings
 from tfrewrite.report.public import report_of
 from tfrewrite.support import progress
@@ -19,6 +21,11 @@ def require_converter(options: Options) -> None:
     if not target_for(options).convert:
         able = [name for name in reversed(names()) if target_for(Options(target=name)).convert]
         raise UsageError(f"A .tflite file is for --target={' or '.join(able)}, not for {options.target_name}.")
+
+
+def require_flatbuffer_path(options: Options, path: Path) -> None:
+    if (options.is_integer or options.c_array) and not is_tflite_path(path):
+        raise UsageError(f"--{'c_array' if options.c_array else 'quantize'} is for an output that ends in .tflite.")
 
 
 def refusal(stages: Stages, for_flatbuffer: bool) -> Error | None:
@@ -41,11 +48,26 @@ def flatbuffer_of(stages: Stages) -> Path:
     return stages.edited.flatbuffers[-1].path
 
 
+def check_c_destination(options: Options, source: Model | Path) -> None:
+    for path in devices.c_files(options):
+        saving.check_destination(path, source, is_file=True)
+
+
+def write_c_array(stages: Stages) -> None:
+    """Does nothing without --c_array."""
+    if stages.options.c_array:
+        candidate = stages.candidate
+        check_c_destination(stages.options, candidate.model)
+        devices.write_c_array(flatbuffer_of(stages), candidate.model, candidate.module, stages.device, stages.options)
+
+
 def write(stages: Stages, path: Path) -> None:
     """Raises the refusal, if there is one."""
     model = stages.candidate.model
     saving.check_destination(path, model)
+    require_flatbuffer_path(stages.options, path)
     if is_tflite_path(path):
+        write_c_array(stages)
         saving.save_file(flatbuffer_of(stages), path, model)
         return
     if error := refusal(stages, for_flatbuffer=False):

@@ -15,8 +15,10 @@ from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.printer import print_body
+from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context, Pass
 from tfrewrite.passes.control_flow.branches import cases_to_ifs
+from tfrewrite.passes.control_flow.pinning import pin_batch
 from tfrewrite.passes.control_flow.validating import validate_shapes
 from tfrewrite.passes.legacy import upgrade_legacy
 from tfrewrite.passes.lists.constants import expand_list_constants
@@ -32,6 +34,9 @@ from tfrewrite.passes.repairs.unused_tables import release_tables
 from tfrewrite.passes.rule import RuleSet
 from tfrewrite.passes.runner import run_passes
 from tfrewrite.passes.stablehlo import refine_modules
+from tfrewrite.passes.streaming.stage import stream
+from tfrewrite.passes.unrolling.expanding import inline_single_steps, unroll
+from tfrewrite.passes.unrolling.rows import split_rows
 from tfrewrite.support import progress
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
@@ -48,7 +53,18 @@ def _repairs(context: Context) -> bool:
     return bool(context.rules)
 
 
+def _streams(context: Context) -> bool:
+    return bool(context.options.stream_frames)
+
+
+def _unrolls(context: Context) -> bool:
+    return context.options.unroll
+
+
+_PIN_BATCH = Pass(pin_batch, when=lambda context: not context.can.open_inputs, needs_facts=False)
+
 PASSES = (
+    _PIN_BATCH,
     Pass(upgrade_legacy, needs_facts=False),
     Pass(drop_fusion_marks, needs_facts=False),
     Pass(expand_list_constants, needs_facts=False),
@@ -62,12 +78,18 @@ PASSES = (
     Pass(unwrap_ragged_rows),
     Pass(repair_before_lists, when=_repairs),
     Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
+    Pass(stream, when=_streams, needs_facts=False),
+    Pass(fold_sizes, when=lambda context: _unrolls(context) or not context.can.open_inputs),
     Pass(decide_lists, keeps_facts=True),
     Pass(chunk_loops, when=_optimizes),
     Pass(lower_lists),
     Pass(inline_complex_calls, when=_repairs),
     Pass(repair, when=_repairs),
     Pass(release_tables, when=_repairs, needs_facts=False),
+    Pass(inline_single_steps, when=_streams),
+    Pass(unroll, when=_unrolls),
+    Pass(split_rows, when=lambda context: _unrolls(context) or _streams(context)),
+    Pass(repair, when=lambda context: _repairs(context) and (_unrolls(context) or _streams(context))),
     Pass(repair_last, when=_repairs),
 )
 """The target's own passes follow."""
@@ -81,7 +103,9 @@ def inspect(model: Model, config: GraphImportConfig, options: Options) -> Module
     module = import_model(model, config, options.default_to_single_batch)
     # A cut drops the object graph, through which alone TensorFlow restores both twins.
     twins = Pass(read_restored_twins, when=lambda _: module.has_new_interface, keeps_facts=True)
-    run_passes(module, [Pass(validate_shapes, keeps_facts=True), twins], context_for(model, config, options))
+    run_passes(
+        module, [_PIN_BATCH, Pass(validate_shapes, keeps_facts=True), twins], context_for(model, config, options)
+    )
     finish(module)
     return module
 

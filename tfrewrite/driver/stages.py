@@ -6,23 +6,25 @@ import shutil
 import tempfile
 import weakref
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
-from tfrewrite.driver import hints
-from tfrewrite.driver.candidate import Candidate
+from tfrewrite.driver import devices, hints
+from tfrewrite.driver.candidate import Candidate, rewritten
 from tfrewrite.driver.status import Evidence, derive_status, failing
 from tfrewrite.ir.module import Port
-from tfrewrite.report.findings import Findings, Verification
+from tfrewrite.report.findings import Device, Findings, Quantization, Verification
 from tfrewrite.runtimes import flatbuffer
-from tfrewrite.runtimes.running import Feed
-from tfrewrite.support.diagnostics import Blocker
+from tfrewrite.runtimes.editing.program import Program
+from tfrewrite.runtimes.running import Feed, Runner
+from tfrewrite.support import progress
+from tfrewrite.support.diagnostics import Blocker, UsageError
 from tfrewrite.support.shapes import TensorType
 from tfrewrite.targets import target_for
 from tfrewrite.targets.common.subject import Subject
 from tfrewrite.targets.common.target import Check, Conversion, Flatbuffer
-from tfrewrite.verifying import given
-from tfrewrite.verifying.reference import Original, Reference
+from tfrewrite.verifying import examples, given
+from tfrewrite.verifying.reference import Original, Reference, Undecided
 from tfrewrite.verifying.verifier import verify
 
 
@@ -38,11 +40,18 @@ class Stages:
     def _subject(self) -> Subject:
         scratch = Path(tempfile.mkdtemp(prefix="tfrewrite-"))
         weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-        return Subject(self.candidate.model, self.candidate.module, self.options, scratch)
+        return Subject(self.candidate.model, self.candidate.module, self.options, scratch, self._examples)
+
+    @cached_property
+    def _examples(self) -> tuple[Feed, ...]:
+        module, sources = self.candidate.module, self.options.calibration_inputs
+        feeds = examples.read_examples(sources, devices.whole_signatures(module)) if sources else []
+        return tuple(devices.in_whole_blocks(feeds, module, "calibration_inputs"))
 
     @cached_property
     def _given_feeds(self) -> list[Feed]:
-        return given.read_feeds(self.options.verify_inputs, self.candidate.module.signatures)
+        feeds = given.read_feeds(self.options.verify_inputs, devices.whole_signatures(self.candidate.module))
+        return list(devices.in_whole_blocks(feeds, self.candidate.module, "verify_inputs"))
 
     @cached_property
     def _converted(self) -> Conversion:
@@ -53,16 +62,18 @@ class Stages:
         return replace(self._converted, flatbuffers=tuple(map(self._edit, self._converted.flatbuffers)))
 
     def _edit(self, file: Flatbuffer) -> Flatbuffer:
-        model = flatbuffer.read(file.path) if self.target.edits else None
-        if not [edit for edit in self.target.edits if edit(model, self._subject)]:
+        if not (edits := self.target.edits(self.options)):
             return file
+        program = Program.of(flatbuffer.read(file.path))
+        for edit in edits:
+            edit(program)
         edited = replace(file, path=file.path.with_suffix(".edited.tflite"))
-        flatbuffer.write(model, edited.path)
+        edited.path.write_bytes(program.pack())
         return edited
 
     @cached_property
     def check(self) -> Check:
-        check = self.target.check(self._subject, self.edited)
+        check = devices.with_floats_allowed(self.target.check(self._subject, self.edited), self.options)
         if self.keeps_refused_list and not check.blockers:  # the converter may cope, and still nothing is written
             return replace(check, blockers=self._subject.list_ops())
         return check
@@ -78,13 +89,46 @@ class Stages:
 
     @cached_property
     def _reference(self) -> Reference:
-        return self._original.reference(self.candidate.module.signatures, self._given_feeds)
+        signatures = devices.whole_signatures(self.candidate.module, has_fixed_length=True)
+        return self._original.reference(signatures, self._given_feeds)
+
+    def _for_frames(self, frames: int) -> Runner:
+        request = replace(self.candidate.request, options=replace(self.options, stream_frames=frames, dump_ir=None))
+        try:
+            return self._original.in_tensorflow(rewritten(request).model)
+        except UsageError:
+            raise Undecided(f"the last {frames} frames fill no block. Let --stream_frames divide the length") from None
+
+    @cached_property
+    def _quantization(self) -> Quantization | None:
+        files, runner = self.edited.flatbuffers, self.target.runner
+        if not self.options.is_integer or len(files) < 2 or self.check.blockers or self.check.stopped or not runner:
+            return None
+        progress.step("measuring the integer model")
+        forms = [(each.path, runner(each, self._subject)) for each in files]
+        return devices.measured(forms, self._subject, self._given_feeds, self.edited.losses)
+
+    @cached_property
+    def device(self) -> Device:
+        states = devices.states_of(self.candidate.module, self.edited.flatbuffers)
+        return Device(self.check.ops_to_register, self.check.arena_bytes, states, self._quantization)
 
     @cached_property
     def verification(self) -> Verification:
         runner, runnable = self.target.runner, () if self.check.blockers else self.edited.flatbuffers
-        runners = [runner(each, self._subject) for each in runnable] if runner else []
-        verification = verify(self._original, lambda: self._reference, self.candidate.model, runners)
+        exact = runnable[:1] if self.options.is_integer else runnable  # an integer model is held against the float one
+        runners, module = [runner(each, self._subject) for each in exact] if runner else [], self.candidate.module
+        adapt = partial(devices.over_whole_sequences, module, cache(self._for_frames))
+        verification = verify(
+            self._original,
+            lambda: self._reference,
+            self.candidate.model,
+            runners,
+            adapt,
+            devices.whole_signatures(module),
+        )
+        if self._quantization:
+            verification = devices.with_integers_judged(verification, self._quantization, self.options)
         if self.options.save_failing_inputs and verification.failing_inputs is not None:
             return _with_inputs_saved(verification, Path(self.options.save_failing_inputs).expanduser())
         return verification
@@ -119,19 +163,21 @@ class Stages:
         )
         status, message = derive_status(evidence, self.options)
         signature = next(iter(self.candidate.module.signatures.values()))
+        input_types, output_types = devices.integer_types(self.edited.flatbuffers, self.options)
         repairs = {(each.op, each.origin.name, each.origin.function, each.action): each for each in notes.repairs}
         return Findings(
             path=request.label,
             status=status,
             message=message,
             target=self.options.target_name,
-            inputs=_types(signature.inputs),
-            outputs=_types(signature.outputs),
+            inputs=_types(signature.inputs, input_types),
+            outputs=_types(signature.outputs, output_types),
             rewritten=dict(sorted(notes.rewritten.items())),
             repairs=tuple(repairs.values()),
             blockers=self._explained,
             allowed=self.options.allow_ops,
             verification=verification,
+            device=self.device,
             warnings=(*request.source.warnings, *notes.warnings, *evidence.warnings(status)),
         )
 
@@ -145,5 +191,7 @@ def _with_inputs_saved(verification: Verification, file: Path) -> Verification:
     return replace(verification, warnings=(*verification.warnings, note))
 
 
-def _types(ports: dict[str, Port]) -> dict[str, TensorType]:
-    return {name: TensorType(port.dtype and port.dtype.name, port.shape) for name, port in ports.items()}
+def _types(ports: dict[str, Port], in_file: dict[str, str]) -> dict[str, TensorType]:
+    return {
+        name: TensorType(in_file.get(name, port.dtype and port.dtype.name), port.shape) for name, port in ports.items()
+    }

@@ -39,6 +39,7 @@ class Evidence:
         yield from self.verification.warnings if self.verification else ()
         if self.check.warning and not self.has_run_in_target:
             yield self.check.warning
+        yield from filter(None, [self.check.caveat])
         if self.gap and status == "ok":
             yield f"The result is {self.gap.rstrip('.')}."
 

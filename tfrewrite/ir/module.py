@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfrewrite.ir import calls
 from tfrewrite.ir.attrs import shape_to_proto
 from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.stream import Stream
 from tfrewrite.support.diagnostics import Notes
 from tfrewrite.support.shapes import Shape
 
@@ -62,6 +63,8 @@ class Module:
     has_lowered_lists: bool = False
     conflicts: dict[Node, str] = field(default_factory=dict)
     """The nodes that cannot run with the shapes that were last inferred, and why."""
+    stream: Stream | None = None
+    """Set once the model takes its sequences block by block."""
     shape_cache: Any = None
     notes: Notes = field(default_factory=Notes)
 

@@ -19,6 +19,8 @@ class Capabilities:
 
     dynamic_shapes: bool = True
     """Sizes that are known only at run time, such as those of a loop's chunks."""
+    open_inputs: bool = True
+    """Inputs whose sizes are not fixed."""
     select_ops: bool = False
     """TensorFlow's own kernels, for ops that have no builtin."""
 
@@ -37,7 +39,8 @@ class Context:
 
     @property
     def optimizes_loops(self) -> bool:
-        return self.can.dynamic_shapes if self.options.optimize_loops is None else self.options.optimize_loops
+        by_default = self.can.dynamic_shapes and not self.options.needs_plain_loops
+        return by_default if self.options.optimize_loops is None else self.options.optimize_loops
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfrewrite.support.accuracy import Loss, OutputError
 from tfrewrite.support.diagnostics import Blocker, Repair
 from tfrewrite.support.shapes import TensorType
 
@@ -42,6 +43,39 @@ class Verification:
     failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
 
+@dataclass(frozen=True)
+class State:
+    input: str
+    output: str
+    dtype: str
+    shape: tuple[int, ...]
+    scale: float | None
+    zero_point: int
+    """What each of its entries starts as."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    kind: str
+    runtime: str
+    examples: int
+    source: str
+    """The flag that gave the examples."""
+    outputs: tuple[OutputError, ...]
+    losses: tuple[Loss, ...]
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    """None is a part that no flag asked for."""
+
+    ops_to_register: tuple[str, ...] | None = None
+    arena_bytes: int | None = None
+    states: tuple[State, ...] | None = None
+    quantization: Quantization | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     path: str
@@ -58,6 +92,7 @@ class Findings:
     """The ops whose blockers do not fail the check."""
     verification: Verification | None = None
     warnings: tuple[str, ...] = ()
+    device: Device = Device()
     is_bug: bool = False
 
     @property

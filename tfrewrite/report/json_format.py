@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tfrewrite.report.findings import Findings, Verification
+from tfrewrite.report.findings import Device, Findings, Verification
 from tfrewrite.support.diagnostics import Blocker, Repair
 from tfrewrite.support.shapes import TensorType
 
@@ -29,7 +29,19 @@ def as_json(model: Findings) -> dict[str, Any]:
         "warnings": list(model.warnings),
         "repairs": list(map(_repair, model.repairs)),
         "message": model.message,
+        **_device(model.device),
     }
+
+
+def _device(device: Device) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if device.ops_to_register is not None:
+        found |= {"arena_bytes": device.arena_bytes, "ops_to_register": list(device.ops_to_register)}
+    if device.states is not None:
+        found["states"] = [{**asdict(each), "shape": list(each.shape)} for each in device.states]
+    if device.quantization:
+        found["quantization"] = json.loads(json.dumps(asdict(device.quantization)))
+    return found
 
 
 def _tensors(types: Mapping[str, TensorType]) -> list[dict[str, Any]]:

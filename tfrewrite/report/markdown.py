@@ -7,7 +7,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tfrewrite.report.findings import Findings
-from tfrewrite.report.text import NOT_VERIFIED, place, printable, rewritten_text, summary, verification_text
+from tfrewrite.report.text import (
+    NOT_VERIFIED,
+    device_lines,
+    place,
+    printable,
+    rewritten_text,
+    summary,
+    verification_text,
+)
 
 
 def render_markdown(reports: Sequence[Findings], verbose: bool = False) -> str:
@@ -36,7 +44,7 @@ def _blocks(report: Findings, verbose: bool) -> Iterator[list[str]]:
         yield _table(("Op", "Count", "Node", "Operands", "Reason", "What to do"), rows)
     if report.repairs:
         yield _table(("Repaired op", "Node", "How"), [(r.op, r.origin.name, r.action) for r in report.repairs])
-    notes = [f"warning: {warning}" for warning in report.warnings]
+    notes = [*device_lines(report.device), *(f"warning: {warning}" for warning in report.warnings)]
     if report.verification and report.verification.runtimes:
         notes.insert(0, verification_text(report.verification))
         notes[1:1] = (f"not reached: {text}" for text in report.verification.unreached)

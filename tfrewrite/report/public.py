@@ -25,6 +25,10 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     message: str | None = None
     """Why the status is `incomplete`, `mismatch` or `error`."""
+    arena_bytes: int | None = None
+    ops_to_register: list[str] | None = None
+    states: list[dict[str, Any]] | None = None
+    quantization: dict[str, Any] | None = None
     _findings: Findings = field(default=Findings(path="", status="ok", target=""), repr=False)
 
     @property

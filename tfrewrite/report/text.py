@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from tfrewrite.report.findings import Findings, Verification
+from tfrewrite.report.findings import Device, Findings, Verification
 from tfrewrite.support.diagnostics import Blocker, Origin, Repair
 from tfrewrite.support.shapes import format_shape
 
@@ -64,6 +64,7 @@ def details(model: Findings, verbose: bool) -> Iterator[str]:
     if model.rewritten:
         yield f"  {rewritten_text(model.rewritten)}"
     yield from _repairs(model.repairs, verbose)
+    yield from (f"  {line}" for line in device_lines(model.device))
     if model.verification and model.verification.runtimes:
         yield f"  {verification_text(model.verification)}"
         yield from _coverage(model.verification, verbose)
@@ -78,6 +79,22 @@ def _coverage(verification: Verification, verbose: bool) -> Iterator[str]:
     yield from (f"    not reached: {text}" for text in unreached[: None if verbose else _MAX_UNREACHED])
     if not verbose and len(unreached) > _MAX_UNREACHED:
         yield f"    and {len(unreached) - _MAX_UNREACHED} more"
+
+
+def device_lines(device: Device) -> Iterator[str]:
+    for state in device.states or ():
+        kind = f"{state.dtype}{format_shape(state.shape)}"
+        yield f"state: {state.input} {kind} starts as {state.zero_point}, and is then {state.output}"
+    if device.arena_bytes:
+        yield f"arena: {device.arena_bytes:,} bytes on this host"
+    if device.ops_to_register:
+        yield f"ops to register: {', '.join(device.ops_to_register)}"
+    if measured := device.quantization:
+        examples = f"{measured.examples} example{'s' * (measured.examples != 1)} of --{measured.source}"
+        for each in measured.outputs:
+            yield f"{measured.kind}: '{each.name}' is off by {each.error:.2%} from the float model, on {examples}"
+        for loss in measured.losses:
+            yield f"loses {loss.error:.2%}: the {loss.dtype} {loss.holds} of {loss.tensor}"
 
 
 def rewritten_text(rewritten: Mapping[str, int]) -> str:

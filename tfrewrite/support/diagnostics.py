@@ -65,6 +65,9 @@ class Cause(enum.Enum):
     LIST = "it is a list op"
     UNLISTED = "the file of supported ops does not name it"
     UNKNOWN = "it is a custom op, which TensorFlow does not know"
+    MICRO = "TFLite Micro cannot run it"
+    FLOAT = "it has no integer form"
+    FORM = "it cannot be streamed or unrolled"
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,17 @@ class Blocker:
     hint: str = ""
     operands: tuple[TensorType, ...] = ()
     cause: Cause = Cause.LIST
+
+
+class Refusal(UnsupportedError):
+    """A node at which the rewrite cannot go on."""
+
+    def __init__(self, blocker: Blocker) -> None:
+        super().__init__(f"At {blocker.op} {blocker.origin}, {blocker.reason}. Try: {blocker.hint}.")
+        self.blocker = blocker
+
+    def __reduce__(self) -> Any:
+        return Refusal, (self.blocker,)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tfrewrite.passes.litert import WORKAROUND_PASSES
 from tfrewrite.runtimes import litert_check
 from tfrewrite.runtimes.complaints import Reply, ask
+from tfrewrite.runtimes.editing import tidying
 from tfrewrite.runtimes.litert_runner import litert_runner
 from tfrewrite.runtimes.while_check import overwritten_variables
 from tfrewrite.support import progress
@@ -39,5 +40,6 @@ TARGET = Target(
     repairs_by_default=True,
     passes=WORKAROUND_PASSES,
     convert=converting.convert,
+    edits=lambda options: (tidying.shorten_names,) if options.unroll or options.is_integer else (),
     runner=lambda flatbuffer, _: litert_runner(flatbuffer.path, flatbuffer.quantize),
 )

@@ -26,13 +26,12 @@ def read_feeds(sources: Iterable[Any], signatures: Mapping[str, Signature]) -> l
     """Each file goes to every signature whose inputs it has."""
     feeds = []
     for number, source in enumerate(sources, 1):
-        label = f"given input {number}" if isinstance(source, Mapping) else os.fspath(_path(source))
-        arrays = {str(name).removesuffix(":0"): array for name, array in _arrays(source).items()}
+        label, arrays = read_arrays(source, number, "verify_inputs")
         found, faults = [], []
         for key, signature in signatures.items():
             if all(name.removesuffix(":0") in arrays for name in signature.inputs):
                 try:
-                    values = {n: _fit(arrays[n.removesuffix(":0")], n, port) for n, port in signature.inputs.items()}
+                    values = {n: fit(arrays[n.removesuffix(":0")], n, port) for n, port in signature.inputs.items()}
                     found.append(Feed(key, values, label))
                 except ValueError as fault:
                     faults.append(str(fault))
@@ -44,13 +43,15 @@ def read_feeds(sources: Iterable[Any], signatures: Mapping[str, Signature]) -> l
     return feeds
 
 
-def _path(source: Any) -> Any:
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"verify_inputs takes paths and mappings, not {type(source).__name__}.")
-    return source
+def read_arrays(source: Any, number: int, flag: str) -> tuple[str, dict[str, Any]]:
+    """What to call a file or a mapping, and its arrays by input name."""
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise UsageError(f"{flag} takes paths and mappings, not {type(source).__name__}.")
+    label = f"given input {number}" if isinstance(source, Mapping) else os.fspath(source)
+    return label, {str(name).removesuffix(":0"): array for name, array in _arrays(source, flag).items()}
 
 
-def _arrays(source: Any) -> Mapping[str, Any]:
+def _arrays(source: Any, flag: str) -> Mapping[str, Any]:
     if isinstance(source, Mapping):
         return source
     try:
@@ -64,10 +65,10 @@ def _arrays(source: Any) -> Mapping[str, Any]:
         cause = "it is no .npz file, or it is damaged. Write it with numpy.savez(path, input_name=array)"
     except (OSError, ValueError, EOFError, MemoryError, RuntimeError, SyntaxError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
-    raise UsageError(f"--verify_inputs: cannot read '{source}': {cause.rstrip('.')}.")
+    raise UsageError(f"--{flag}: cannot read '{source}': {cause.rstrip('.')}.")
 
 
-def _fit(given: Any, name: str, port: Port) -> np.ndarray:
+def fit(given: Any, name: str, port: Port) -> np.ndarray:
     array = np.asarray(given)
     if not compatible(array.shape, port.shape):
         raise ValueError(

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfrewrite.ir.model import Model
+from tfrewrite.ir.module import Signature
 from tfrewrite.report.findings import Comparison, Verification
 from tfrewrite.runtimes.running import Runner, load_failure
 from tfrewrite.support import progress
@@ -20,15 +21,20 @@ _MAX_NAMED = 3
 
 
 def verify(
-    original: Original, reference: Callable[[], Reference], result: Model, converted: list[Runner]
+    original: Original,
+    reference: Callable[[], Reference],
+    result: Model,
+    converted: list[Runner],
+    adapt: Callable[[Runner], Runner],
+    signatures: dict[str, Signature],
 ) -> Verification:
-    """The result runs in TensorFlow, and then in each converted form."""
-    if fault := _interface_fault(original, result):
+    """The result runs in TensorFlow, and then in each converted form. `adapt` makes a runner take `signatures`."""
+    if fault := _interface_fault(original, signatures):
         return Verification("mismatch", fault)
     runners = converted
     try:
         runners = [original.in_tensorflow(result), *converted]
-        return hold_against(reference(), runners, original.options)
+        return hold_against(reference(), list(map(adapt, runners)), original.options)
     except Undecided as doubt:
         failure = load_failure(runners[-1], original.options.time_limit) if runners else None
         message = f"not verified: {doubt}" + (f". The result does not load either: {failure}" if failure else "")
@@ -66,12 +72,12 @@ def hold_against(reference: Reference, runners: Sequence[Runner], options: Optio
     return replace(verification, status="incomplete", message=f"not verified: {doubt}") if doubt else verification
 
 
-def _interface_fault(original: Original, result: Model) -> str | None:
+def _interface_fault(original: Original, signatures: dict[str, Signature]) -> str | None:
     for key, wanted in original.module.signatures.items():
-        if key not in result.signatures:
+        if key not in signatures:
             return f"the result has no signature '{key}'"
         for side in ("inputs", "outputs"):
-            old, new = (sorted(getattr(each, side)) for each in (wanted, result.signatures[key]))
+            old, new = (sorted(getattr(each, side)) for each in (wanted, signatures[key]))
             if old != new:
                 return f"the {side} of '{key}' are {', '.join(new)}, not {', '.join(old)}"
     return None

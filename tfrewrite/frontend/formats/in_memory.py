@@ -16,12 +16,27 @@ def is_keras_model(source: Any) -> bool:
     return any(kind.__name__ == "Model" and "keras" in kind.__module__ for kind in type(source).__mro__)
 
 
+def export_keras(model: Any, folder: str) -> None:
+    """Keras 3 exports with an unknown batch, which a layer's own state does not fit."""
+    is_keras_3 = not any(kind.__module__.startswith("tf_keras") for kind in type(model).__mro__)
+    if is_keras_3 and _is_stateful(model) and (inputs := getattr(model, "inputs", None)):
+        structure = model.input if len(inputs) > 1 else inputs[0]
+        specs = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), structure)
+        model.export(folder, input_signature=[specs])
+    else:
+        model.export(folder)
+
+
+def _is_stateful(layer: Any) -> bool:
+    return bool(getattr(layer, "stateful", False)) or any(map(_is_stateful, getattr(layer, "layers", ())))
+
+
 def export(source: Any) -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory(prefix="tfrewrite-")
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # Keras prints its endpoints
             if is_keras_model(source):
-                source.export(folder.name)
+                export_keras(source, folder.name)
             else:
                 root = tf.Module()
                 root.captured = list(source.variables)

@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from tfrewrite.frontend.formats import searching
+from tfrewrite.frontend.formats import in_memory, searching
 from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import ModelError, first_line
 from tfrewrite.support.isolation import jobs
@@ -56,7 +56,7 @@ def _export(path: Path, suffix: str, folder: str) -> None:
     try:
         is_old = _inspect(path, suffix).startswith(("1.", "2."))
         keras = importlib.import_module("tf_keras" if is_old else "keras")
-        keras.models.load_model(str(named), compile=False, safe_mode=True).export(folder)
+        in_memory.export_keras(keras.models.load_model(str(named), compile=False, safe_mode=True), folder)
     except ModelError:
         raise
     except Exception as error:  # Keras raises every kind

@@ -20,14 +20,14 @@ from tfrewrite.ir.writing import copy_except
 from tfrewrite.support.diagnostics import ModelError, UsageError
 
 
-def check_destination(path: Path, source: Model | Path) -> None:
+def check_destination(path: Path, source: Model | Path, is_file: bool = False) -> None:
     with _writing(path):
         target = Path(os.path.realpath(path))
         for used in _inputs(source):
             real = Path(os.path.realpath(used))
             if _is_within(target, real) or _is_within(real, target):
                 raise UsageError(f"The output '{path}' would overwrite the input '{used}'. Choose another path.")
-        if is_graph_def_path(path) or is_tflite_path(path):
+        if is_file or is_graph_def_path(path) or is_tflite_path(path):
             if target.exists() and not target.is_file():
                 raise UsageError(f"The output '{path}' is a {'folder' if target.is_dir() else 'special file'}.")
         elif target.is_dir():
@@ -71,14 +71,14 @@ def save(model: Model, path: Path) -> None:
 
 
 def save_file(file: Path, path: Path, source: Model) -> None:
-    with _staged(path, source) as staged:
+    with _staged(path, source, is_file=True) as staged:
         shutil.copyfile(file, staged)
 
 
 @contextlib.contextmanager
-def _staged(path: Path, source: Model) -> Iterator[Path]:
+def _staged(path: Path, source: Model, is_file: bool = False) -> Iterator[Path]:
     """Yields where to write the file or folder that becomes `path` if the block ends well."""
-    check_destination(path, source)
+    check_destination(path, source, is_file)
     target = Path(os.path.realpath(path))
     is_folder = target.is_dir()
     with _writing(path), staging.workspace(target if is_folder else target.parent) as scratch:

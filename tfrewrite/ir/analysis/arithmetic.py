@@ -119,6 +119,8 @@ def _evaluate(node: Node, index: int) -> Any:
         return [_cast(item, inputs[0].dtype, node.outputs[0].dtype) for item in _array(inputs[0]).flat]
     if op in _ELEMENTWISE:
         return [_apply(op, *items) for items in zip(*(a.flat for a in np.broadcast_arrays(*map(_array, inputs))))]
+    if op in _REDUCTIONS and _dims(inputs[0]) == ():
+        return _array(inputs[0]).flat
     if op in _REDUCTIONS and len(_dims(inputs[0])) == 1 and _numbers(inputs[1]):
         return [_product(_array(inputs[0])) if op == "Prod" else int(_REDUCTIONS[op](_numbers(inputs[0])))]
     if op == "Range":

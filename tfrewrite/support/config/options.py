@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from tfrewrite.support.config.declaring import flag, listed, number, one_of, par
 from tfrewrite.support.diagnostics import UsageError
 
 _MAX_SECONDS = 10**7
+_INTERFACE_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
+"""The kinds of integer model, and the types besides float32 that their inputs and outputs may have."""
 
 
 def _op_name(name: str) -> str:
@@ -32,6 +35,24 @@ def _seconds(name: str, value: Any) -> float:
 def _npz_path(name: str, value: Any) -> str:
     if not (file := path(name, value)).lower().endswith(".npz"):
         raise UsageError(f"--{name} takes a file that ends in .npz, not '{file}'.")
+    return file
+
+
+def _frames(name: str, value: Any) -> int:
+    if not re.fullmatch("0*[1-9][0-9]{0,4}", str(value).strip()):
+        raise UsageError(f"--{name} takes a whole number from 1 to 99999, not {value!r}.")
+    return int(value)
+
+
+def _interface_type(name: str, value: Any) -> str:
+    """tflite_convert's words and TensorFlow's types will do."""
+    word = str(getattr(value, "name", value)).lower().removeprefix("quantized_")
+    return str(one_of("float32", "int8", "uint8", "int16")(name, "float32" if word == "float" else word))
+
+
+def _c_path(name: str, value: Any) -> str:
+    if not re.fullmatch(r"[\w .+-]+\.(c|cc|cpp)", os.path.basename(file := path(name, value))):
+        raise UsageError(f"--{name} takes a plainly named file that ends in .c, .cc or .cpp, not '{file}'.")
     return file
 
 
@@ -62,9 +83,30 @@ class Options:
         "Rewrite", "MODULE:NAME of a mapping from op names to your own TensorFlow functions.", user_functions.parse
     )
     quantize: str | None = flag(
-        "Rewrite", "Shrink the weights of a .tflite file: dynamic_range or float16.", one_of("dynamic_range", "float16")
+        "Rewrite",
+        "For a .tflite file. dynamic_range and float16 shrink the weights; int8 and int16x8 compute in integers.",
+        one_of("dynamic_range", "float16", *_INTERFACE_TYPES),
     )
     dump_ir: str | None = flag("Rewrite", "A folder in which to write the graph as text after each pass.", path)
+
+    unroll: bool = switch("Device", "Leave no loop or branch. The number of each loop's steps must be known.")
+    stream_frames: int | None = flag(
+        "Device", "Take this many frames of the sequence in each call, with the states as inputs and outputs.", _frames
+    )
+    calibration_inputs: tuple[Any, ...] = flag(
+        "Device",
+        "For int8 and int16x8: an .npz file of real inputs, with the examples along the first axis. Repeatable.",
+        listed,
+        (),
+        True,
+    )
+    inference_input_type: str = flag(
+        "Device", "The type of an integer model's inputs: float32, int8, uint8 or int16.", _interface_type, "float32"
+    )
+    inference_output_type: str = flag("Device", "The same for its outputs.", _interface_type, "float32")
+    c_array: str | None = flag(
+        "Device", "Also write the .tflite file as this .c, .cc or .cpp file, with a header beside it.", _c_path
+    )
 
     target: str = flag("Check", "What the model must suit: {targets}.", text, "tflite")
     supported_ops_file: str | None = flag(
@@ -99,6 +141,34 @@ class Options:
     def __post_init__(self) -> None:
         if self.verify is False and self.verify_inputs:
             raise UsageError("--verify_inputs has no use with --noverify. Drop one of them.")
+        if conflict := next(self._device_conflicts(), None):
+            raise UsageError(conflict)
+
+    def _device_conflicts(self) -> Iterator[str]:
+        if self.is_integer and not self.calibration_inputs:
+            yield f"--quantize={self.quantize} needs real inputs for its ranges. Give --calibration_inputs=FILE.npz."
+        if self.calibration_inputs and not self.is_integer:
+            yield "--calibration_inputs is for --quantize=int8 or int16x8."
+        for name in ("inference_input_type", "inference_output_type"):
+            kinds = [kind for kind, types in _INTERFACE_TYPES.items() if getattr(self, name) in types]
+            if kinds and self.quantize not in kinds:
+                yield f"--{name}={getattr(self, name)} is for --quantize={kinds[0]}, with --calibration_inputs."
+        if self.is_integer and self.target == "flex":
+            yield f"--quantize={self.quantize} is for --target=tflite or micro: Select TF ops compute in floats."
+        if self.target == "micro" and self.quantize and not self.is_integer:
+            yield f"TFLite Micro has no kernels for --quantize={self.quantize}. Take int8 or int16x8."
+        if self.optimize_loops and (self.needs_plain_loops or self.target == "micro"):
+            yield "--optimize_loops makes sizes that change at run time, which no form for a device has. Drop it."
+        if self.keep_lstm_fusion and self.needs_plain_loops:
+            yield "--keep_lstm_fusion hides the loop that --unroll, --stream_frames and integers need. Drop it."
+
+    @property
+    def is_integer(self) -> bool:
+        return self.quantize in _INTERFACE_TYPES
+
+    @property
+    def needs_plain_loops(self) -> bool:
+        return bool(self.unroll or self.stream_frames or self.is_integer)
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tfrewrite.ir.module import Signature
-from tfrewrite.runtimes import converter
+from tfrewrite.runtimes import converter, flatbuffer
 from tfrewrite.runtimes.complaints import Reply, ask
+from tfrewrite.runtimes.editing.forms import Lacks
+from tfrewrite.runtimes.quantizing import kinds, quantizer
 from tfrewrite.support import progress
 from tfrewrite.targets.common import signatures
 from tfrewrite.targets.common.subject import Subject
 from tfrewrite.targets.common.target import Conversion, Flatbuffer
 
 
-def convert(subject: Subject, select_ops: bool = False) -> Conversion:
+def convert(subject: Subject, select_ops: bool = False, lacks: Lacks = kinds.litert_lacks) -> Conversion:
+    """`lacks` tells the integer kernels that the target does not have."""
     if subject.objection:
         return Conversion(stopped=subject.objection)
     progress.step("converting")
@@ -28,6 +31,8 @@ def convert(subject: Subject, select_ops: bool = False) -> Conversion:
     if not options.quantize or any(each.op not in options.allow_ops for each in complaints):
         return conversion
     progress.step("quantizing")
+    if options.is_integer:
+        return _with_integers(subject, conversion, lacks)
     quantized = _ask(subject, keys, replace(settings, quantize=options.quantize), "quantized")
     if quantized.flatbuffer is None:
         return replace(conversion, stopped=quantized.stopped or "the converter cannot quantize the model")
@@ -38,7 +43,35 @@ def convert(subject: Subject, select_ops: bool = False) -> Conversion:
 
 def _ask(subject: Subject, keys: dict[str, Signature], settings: converter.Settings, name: str) -> Reply:
     output, seconds = subject.scratch / f"{name}.tflite", subject.options.time_limit
-    return ask("the converter", converter.convert, subject.files(keys), settings, output, seconds=seconds)
+    return _in_order(
+        ask("the converter", converter.convert, subject.files(keys), settings, output, seconds=seconds), keys
+    )
+
+
+def _in_order(reply: Reply, keys: dict[str, Signature]) -> Reply:
+    """Apps that go by a tensor's place find it where the signature has it."""
+    if reply.flatbuffer:
+        flatbuffer.order_tensors(
+            reply.flatbuffer, {key: ([*each.inputs], [*each.outputs]) for key, each in keys.items()}
+        )
+    return reply
+
+
+def _with_integers(subject: Subject, conversion: Conversion, lacks: Lacks) -> Conversion:
+    options, source, output = subject.options, conversion.flatbuffers[0].path, subject.scratch / "integer.tflite"
+    if conversion.complaints:
+        return replace(conversion, stopped="a model with custom ops cannot be calibrated here")
+    assert options.quantize
+    types = options.inference_input_type, options.inference_output_type
+    settings = quantizer.Settings(options.quantize, *types, subject.module.stream, lacks)
+    reply = ask(
+        "the calibration", quantizer.quantize, source, subject.examples, settings, output, seconds=options.time_limit
+    )
+    if not isinstance(reply, quantizer.Quantized):
+        return replace(conversion, complaints=reply.complaints, stopped=reply.stopped or "nothing was quantized")
+    _in_order(reply, subject.module.signatures)
+    files = (*conversion.flatbuffers, Flatbuffer(output, options.quantize))
+    return Conversion(files, reply.complaints, losses=reply.losses)
 
 
 def platform_doubt(subject: Subject) -> str | None:

@@ -14,6 +14,7 @@ from tfrewrite.ir.module import Module, Signature
 from tfrewrite.runtimes import safety
 from tfrewrite.runtimes.complaints import Complaint
 from tfrewrite.runtimes.model_files import ModelFiles, custom_op_defs, write_files
+from tfrewrite.runtimes.running import Feed
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Blocker, Cause
 from tfrewrite.targets.common import locating, signatures
@@ -30,6 +31,8 @@ class Subject:
     """The same as a graph, which tells the nodes that the tools speak of."""
     options: Options
     scratch: Path
+    examples: tuple[Feed, ...] = ()
+    """Those of --calibration_inputs."""
 
     @cached_property
     def distinct_signatures(self) -> dict[str, Signature]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tfrewrite.passes.context import Capabilities, Pass
 from tfrewrite.passes.litert import WORKAROUND_RULES
 from tfrewrite.passes.repairs.rules import BUILTIN_FORMS
 from tfrewrite.passes.rule import RuleSet
 from tfrewrite.runtimes.complaints import Complaint
+from tfrewrite.runtimes.editing.program import Program
 from tfrewrite.runtimes.running import Runner
+from tfrewrite.support.accuracy import Loss
+from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Blocker
 from tfrewrite.targets.common.subject import Subject
 
@@ -31,6 +33,8 @@ class Conversion:
     """The float one, and then the quantized one if that was asked for. The last is the one that is written."""
     complaints: tuple[Complaint, ...] = ()
     stopped: str | None = None
+    losses: tuple[Loss, ...] = ()
+    """The tensors of an integer model that lose most."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Check:
     doubt: str | None = None
     """What only a run in the target's runtime can settle."""
     warning: str | None = None
+    """Is dropped once the model has run in the target's runtime."""
+    caveat: str | None = None
+    """A warning that stays."""
+    ops_to_register: tuple[str, ...] | None = None
+    arena_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +63,7 @@ class Target:
     """They run after the passes that all targets share."""
     convert: Callable[[Subject], Conversion] | None = None
     """None if the target takes no .tflite file."""
-    edits: tuple[Callable[[Any, Subject], bool], ...] = ()
-    """Each may change a flatbuffer, read as objects, and returns whether it did."""
+    edits: Callable[[Options], tuple[Callable[[Program], object], ...]] = lambda options: ()
+    """What changes each converted flatbuffer, in this order."""
     runner: Callable[[Flatbuffer, Subject], Runner] | None = None
     """None if the result can be verified in TensorFlow only."""

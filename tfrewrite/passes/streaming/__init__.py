@@ -1,0 +1,1 @@
+"""Turns a model over a whole sequence into one over a few frames, with explicit states."""

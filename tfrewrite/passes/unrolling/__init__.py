@@ -1,0 +1,1 @@
+"""Removes loops and branches, for delegates and NPUs that have none."""

@@ -1,0 +1,1 @@
+"""TFLite Micro: what it has, and its interpreter."""

@@ -1,0 +1,1 @@
+"""Turns a float flatbuffer into an integer one, loops and variables included."""
