@@ -113,6 +113,10 @@ def samples(dtype):
     return ops
 
 
+def alone(op):
+    return Program([Graph([each for each in op.inputs if each.data is None], op.outputs, [op])]).pack()
+
+
 def _try(ops, pipe):
     from tflite_micro import runtime
 
@@ -120,7 +124,7 @@ def _try(ops, pipe):
     for op in ops:
         inputs = [each for each in op.inputs if each.data is None]
         try:
-            micro = runtime.Interpreter.from_bytes(Program([Graph(inputs, op.outputs, [op])]).pack(), arena_size=2**16)
+            micro = runtime.Interpreter.from_bytes(alone(op), arena_size=2**16)
             for place, each in enumerate(inputs):
                 micro.set_input(np.ones(each.shape, each.dtype), place)
             micro.invoke()

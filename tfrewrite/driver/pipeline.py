@@ -22,6 +22,7 @@ from tfrewrite.passes.control_flow.pinning import pin_batch
 from tfrewrite.passes.control_flow.validating import validate_shapes
 from tfrewrite.passes.legacy import upgrade_legacy
 from tfrewrite.passes.lists.constants import expand_list_constants
+from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
 from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops
@@ -78,6 +79,7 @@ PASSES = (
     Pass(unwrap_ragged_rows),
     Pass(repair_before_lists, when=_repairs),
     Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
+    Pass(presize_lists, when=lambda context: not context.can.open_inputs),
     Pass(stream, when=_streams, needs_facts=False),
     Pass(fold_sizes, when=lambda context: _unrolls(context) or not context.can.open_inputs),
     Pass(decide_lists, keeps_facts=True),

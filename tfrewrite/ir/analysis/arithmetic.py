@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrewrite.ir.analysis import slices
 from tfrewrite.ir.facts import Dim, Dims, Symbol, is_static
 from tfrewrite.ir.graph import Node, Value
 
@@ -150,6 +151,9 @@ def _rearranged(node: Node, index: int) -> np.ndarray:
         if masks["shrink_axis"]:
             return _array(inputs[0])[[begin]]
         return _array(inputs[0])[None if masks["begin"] else begin : None if masks["end"] else end : stride]
+    if op == "StridedSlice" and (cuts := slices.cuts(node, len(_dims(inputs[0])))) and all(e.is_constant for e in cuts):
+        array = _array(inputs[0])
+        return np.asarray(array[tuple(e.start if e.result_axis is None else slice(*e[:3]) for e in cuts)], object)
     raise _Unknown
 
 

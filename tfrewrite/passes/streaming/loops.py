@@ -126,14 +126,9 @@ class Loop:
                 start = start.inputs[0].source().node
             elif self._first:
                 raise refusal(self._loop, "it has no result for the first frame")
-            length = start.inputs[1].fact.scalar if start.op == "TensorListReserve" else 0
-            is_in_step = write.counter is None or reads.at_counter(node.inputs[1]) == (0, self._first, 1)
-            is_fresh = start.op in ("TensorListReserve", "EmptyTensorList")
-            if (
-                is_fresh
-                and is_in_step
-                and (length == self._mark.whole[self._mark.axis] or (write.grows and not may_stop))
-            ):
+            length = start.inputs[1].fact.scalar if start.op == "TensorListReserve" else None
+            is_in_step = write.counter is not None and reads.at_counter(node.inputs[1]) == (0, self._first, 1)
+            if is_in_step and length == self._mark.whole[self._mark.axis]:
                 return node
         is_fixed = node.op == "TensorListSetItem" and node.inputs[1].fact.is_constant
         if is_fixed and reads.readers(self._body.args[slot]) == [node] and not may_stop:

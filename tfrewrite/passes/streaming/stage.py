@@ -19,6 +19,7 @@ from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.control_flow import pinning
 from tfrewrite.passes.control_flow.branches import fold_known_branches
+from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.streaming import axes, frames, windows
 from tfrewrite.passes.streaming.axes import Place
 from tfrewrite.passes.streaming.loops import Loop
@@ -45,6 +46,7 @@ def stream(module: Module, context: Context) -> bool:
     if not module.uses_shape_functions:
         raise UsageError("--stream_frames needs shapes. Drop --noenable_shape_inference.")
     _flatten(module)
+    presize_lists(module, context)
     timing = find_timing(module, count)
     if timing.length and count > timing.length:
         raise UsageError(f"--stream_frames={count} is more than the model's {timing.length} frames.")

@@ -68,6 +68,8 @@ class _Rows:
         if x.dtype != tf.float32 or node.attr("new_axis_mask") or not all(cut.is_constant for cut in cuts):
             return None
         taken = [(axis, cut) for axis, cut in enumerate(cuts) if not _takes_all(cut, shape[axis])]
+        if cuts and not taken:
+            return b.op("Identity", x)
         if len(taken) != 1 or not (size := shape[taken[0][0]]):
             return None
         axis, entries = taken[0][0], taken[0][1].entries(size)
