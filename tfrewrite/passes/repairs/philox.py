@@ -24,6 +24,12 @@ def halves(numbers: Any) -> list[Any]:
     return list(tf.unstack(tf.bitcast(numbers, tf.int32), 2, axis=-1))
 
 
+def advanced(counter: Any, steps: Any) -> Any:
+    """A sum of 128 bits. The first axis holds its low and its high half."""
+    low = counter[0] + steps
+    return tf.stack([low, counter[1] + tf.cast((counter[0] < 0) & (low >= 0), tf.int64)])
+
+
 class Stream(NamedTuple):
     key: Any
     """Two words."""
@@ -39,9 +45,7 @@ class Stream(NamedTuple):
 
     def blocks(self, numbers: Any) -> Any:
         """The four words of each of these blocks, counted from the counter."""
-        low = self.counter[0] + tf.cast(numbers, tf.int64)
-        high = self.counter[1] + tf.cast((self.counter[0] < 0) & (low >= 0), tf.int64)
-        even, odd = halves(tf.stack([low, high]))
+        even, odd = halves(advanced(self.counter, tf.cast(numbers, tf.int64)))
         # LiteRT broadcasts integers slowly, so it is done once and not in each round.
         constants = tf.reshape(self.key, [2, 1]), _KEY_STEPS, _MULTIPLIERS
         key, key_step, multipliers = (tf.broadcast_to(each, tf.shape(even)) for each in constants)

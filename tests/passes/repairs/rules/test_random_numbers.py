@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfrewrite
-from tests.helpers import LiteRunner, convert, floats, ints, trace
+from tests.helpers import LiteRunner, assert_same, convert, floats, ints, run_saved_model, trace
 from tests.helpers.repairs import assert_repairs
 
 raw = tf.raw_ops
@@ -47,6 +47,32 @@ def test_normals_and_shuffles():
 
     feeds = [{"seed": ints(seed), "x": floats(n, 3)} for seed in SEEDS for n in (0, 1, 2, 7, 500)]
     assert_repairs("StatelessRandomNormalV2 StatelessTruncatedNormalV2 StatelessShuffle", program, *feeds)
+
+
+def test_other_floats():
+    def program(seed):
+        halves = [tf.random.stateless_uniform([99], seed, dtype=dtype) for dtype in (tf.float16, tf.bfloat16)]
+        doubles = [
+            draw([99], seed, dtype=tf.float64) for draw in (tf.random.stateless_uniform, tf.random.stateless_normal)
+        ]
+        return [tf.cast(each, tf.float32) for each in (*halves, *doubles)]
+
+    feeds = [{"seed": ints(seed)} for seed in SEEDS]
+    assert_repairs("StatelessRandomUniformV2", program, *feeds, shapes={"seed": [2]}, error=1e-4, narrow_float64=True)
+
+
+def test_generator_goes_on_between_calls(tmp_path):
+    model = tf.Module()
+    model.generator = tf.random.Generator.from_state([-700, 5, 9], "philox")
+
+    @tf.function(input_signature=[tf.TensorSpec([None], name="x")])
+    def draw(x):
+        return {"first": model.generator.uniform(tf.shape(x)), "second": model.generator.uniform([3])}
+
+    tf.saved_model.save(model, str(tmp_path), draw)
+    feeds, runner = [{"x": floats(n)} for n in (2, 5, 1)], LiteRunner(convert(tfrewrite.rewrite(tmp_path)))
+    for feed, wanted in zip(feeds, run_saved_model(tmp_path, feeds)):
+        assert_same(runner(**feed), wanted, 0, 0)
 
 
 def test_categorical():

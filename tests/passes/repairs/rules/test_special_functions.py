@@ -29,6 +29,15 @@ def test_bessel_functions():
     assert_repairs(" ".join(ops), program, *({"x": x} for x in feeds))
 
 
+def test_integrals():
+    special = tf.math.special
+    functions = special.dawsn, special.fresnel_sin, special.fresnel_cos, special.expint
+    feeds = between(-9, 9, 0, 0.5, 1.5, 8, 1e-20, np.nan), between(-50, 50, -1e5), EMPTY
+    assert_repairs(
+        "Dawsn FresnelSin FresnelCos Expint", lambda x: [f(x) for f in functions], *({"x": x} for x in feeds)
+    )
+
+
 def test_quantiles():
     p = between(0, 1, 0, 1, 0.5, -0.1, 1.1, np.nan, 1 - 2**-24, *10.0 ** -np.arange(1, 37, 0.5))
     program = lambda p: (tf.math.ndtri(p), tf.math.erfinv(tf.round(p * 2**16) * 2**-15 - 1))  # noqa: E731

@@ -11,9 +11,9 @@ import tensorflow as tf
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
 from tfrewrite.passes.repairs.numerics import as_float, is_finite, iterate, unstacked
-from tfrewrite.passes.repairs.philox import Stream, fractions, unsigned
+from tfrewrite.passes.repairs.philox import Stream, advanced, fractions, unsigned
 from tfrewrite.passes.repairs.plain import failing_if, sizes
-from tfrewrite.passes.rule import Declined, RuleSet
+from tfrewrite.passes.rule import Declined, RuleSet, Stage
 
 RULES = RuleSet()
 
@@ -21,7 +21,7 @@ _PHILOX, _THREEFRY = 1, 2
 _FRACTION_BITS = {tf.float32: 23, tf.float16: 10, tf.bfloat16: 7}
 _TRUNCATION = 2.0
 _BLOCKS_RESERVED = 256
-"""For each four truncated normals."""
+"""For each four truncated normals, and for each number that a Generator draws."""
 _BLOCKS_TRIED = 4
 """Of their 16 candidates, fewer than 4 are within bounds once in 10^14 times."""
 _WEIGHT_SCALE = 2.0**38
@@ -32,22 +32,25 @@ _SAME_NUMBERS = "replaced by Philox in integer arithmetic"
 
 
 def _uniform(source: Any, count: Any, dtype: tf.DType) -> Any:
+    if dtype == tf.float64:  # of two words, and rounded to float32
+        high, low = unstacked(tf.reshape(source.words(2 * count), [count, 2]), 2, axis=1)
+        return tf.minimum(fractions(high, 20) + as_float(unsigned(low)) * 2.0**-52, 1 - 2.0**-24)
     return fractions(source.words(count), _FRACTION_BITS[dtype])
 
 
-def _box_muller(words: Any) -> Any:
-    first, second = tf.unstack(tf.reshape(fractions(words), [-1, 2]), 2, axis=1)
+def _box_muller(uniform: Any) -> Any:
+    first, second = tf.unstack(tf.reshape(uniform, [-1, 2]), 2, axis=1)
     radius, angle = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7))), second * (2 * math.pi)
     return tf.reshape(tf.stack([tf.sin(angle) * radius, tf.cos(angle) * radius], 1), [-1])
 
 
 def _normal(source: Any, count: Any, dtype: tf.DType) -> Any:
-    return _box_muller(source.words(count // 2 * 2 + 2))[:count]
+    return _box_muller(_uniform(source, count // 2 * 2 + 2, dtype if dtype == tf.float64 else tf.float32))[:count]
 
 
 def _truncated_normal(stream: Stream, count: Any, dtype: tf.DType) -> Any:
     numbers = tf.cast(tf.range(count // 4 + 1), tf.int64)[:, None] * _BLOCKS_RESERVED + list(range(_BLOCKS_TRIED))
-    candidates = tf.reshape(_box_muller(stream.blocks(tf.reshape(numbers, [-1]))), [-1, 4 * _BLOCKS_TRIED])
+    candidates = tf.reshape(_box_muller(fractions(stream.blocks(tf.reshape(numbers, [-1])))), [-1, 4 * _BLOCKS_TRIED])
     first_accepted = tf.math.top_k(as_float(tf.abs(candidates) < _TRUNCATION), 4).indices
     return tf.reshape(tf.gather(candidates, first_accepted, batch_dims=1), [-1])[:count]
 
@@ -109,10 +112,7 @@ def _drawn(shape: Any, *operands: Any, op: str, dtype: tf.DType) -> Any:
 
 
 def _draw(b: RepairBuilder, node: Node) -> Any:
-    dtype = node.outputs[0].dtype
-    if dtype == tf.float64:
-        raise Declined("it draws float64")
-    return b.trace(_drawn, *node.inputs, op=node.op, dtype=dtype)
+    return b.trace(_drawn, *node.inputs, op=node.op, dtype=node.outputs[0].dtype)
 
 
 def _both_versions(*names: str) -> list[str]:
@@ -121,12 +121,46 @@ def _both_versions(*names: str) -> list[str]:
 
 @RULES.add(*_both_versions("RandomUniform", "RandomUniformInt", "RandomUniformFullInt"), action=_SAME_NUMBERS)
 def stateless_uniform(b: RepairBuilder, node: Node, *_: Value) -> Any:
-    return _draw(b, node)
+    return None if node.outputs[0].dtype == tf.float64 else _draw(b, node)
 
 
 @RULES.add(*_both_versions("RandomNormal", "TruncatedNormal"), action=_SAME_NUMBERS, error=1e-5)
 def stateless_normal(b: RepairBuilder, node: Node, *_: Value) -> Any:
+    return None if node.outputs[0].dtype == tf.float64 else _draw(b, node)
+
+
+@RULES.add(
+    *_both_versions("RandomUniform", "RandomNormal", "TruncatedNormal"),
+    action=_SAME_NUMBERS,
+    when="float64, with `--narrow_float64`. Not truncated normals.",
+    error=1e-4,
+    types=(tf.float64,),
+    stage=Stage.BEFORE_LISTS,
+)
+def stateless_doubles(b: RepairBuilder, node: Node, *_: Value) -> Any:
+    """Before it is narrowed: the op for float32 draws other numbers."""
+    if not b.context.options.narrow_float64:
+        return None
+    if "Truncated" in node.op:
+        raise Declined("in float32 it draws other numbers")
     return _draw(b, node)
+
+
+@RULES.add(
+    "RngReadAndSkip", action="replaced by a read and a write of its state", when="A Philox `tf.random.Generator`"
+)
+def advance_generator(b: RepairBuilder, node: Node, variable: Value, algorithm: Value, count: Value) -> Value:
+    if b.required(algorithm, "algorithm") != _PHILOX:
+        raise Declined("its algorithm is not Philox")
+    state = b.op("ReadVariableOp", variable, dtype=tf.int64)
+    b.wait_for([b.node("AssignVariableOp", variable, *b.trace(_advanced, state, count))])
+    return b.reshape(state, [3])
+
+
+def _advanced(state: Any, count: Any) -> Any:
+    counter = tf.reshape(state, [3])[:2]
+    moved = advanced(counter, tf.bitcast(count, tf.int64) * _BLOCKS_RESERVED)
+    return tf.concat([moved, tf.reshape(state, [3])[2:]], 0)
 
 
 def _key_and_counter(seed: Any) -> Any:
