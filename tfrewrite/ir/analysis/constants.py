@@ -16,7 +16,17 @@ from tfrewrite.ir.graph import Node, Value
 
 # The converter folds a larger result only if the operands are about as large.
 _MAX_GROWN_SIZE = 2**17
-_UNFOLDED_OPS = ("Placeholder", "Xla", "Enter", "RefEnter", "Switch", "Merge", "PreventGradient", "CheckNumerics")
+_UNFOLDED_OPS = (
+    "Placeholder",
+    "Xla",
+    "Enter",
+    "RefEnter",
+    "Switch",
+    "Merge",
+    "PreventGradient",
+    "CheckNumerics",
+    "Stateless",
+)
 
 
 def as_converted(value: Value) -> Value:

@@ -30,6 +30,16 @@ def advanced(counter: Any, steps: Any) -> Any:
     return tf.stack([low, counter[1] + tf.cast((counter[0] < 0) & (low >= 0), tf.int64)])
 
 
+def _seed_mixed_now(seed: np.ndarray) -> np.ndarray:
+    """The same block in NumPy. A hundred constant nodes would each be folded in a process of their own."""
+    even, odd = seed.astype(np.int64).view(np.uint32).reshape(2, 2).T
+    key = np.array(_SEEDING_KEY, np.uint32)
+    for _ in range(_ROUNDS):
+        lows, highs = (even[::-1] * _MULTIPLIERS[:, 0]).view(np.uint32).reshape(2, 2).T
+        even, odd, key = highs ^ odd ^ key, lows, key + _KEY_STEPS[:, 0].view(np.uint32)
+    return np.stack([even, odd], 1).ravel()
+
+
 class Stream(NamedTuple):
     key: Any
     """Two words."""
@@ -39,6 +49,9 @@ class Stream(NamedTuple):
     @classmethod
     def seeded(cls, seed: Any) -> Stream:
         """One block, with the seed as its counter, gives the key and the high half of the counter."""
+        if (known := tf.get_static_value(seed)) is not None:
+            words = _seed_mixed_now(known).view(np.int32)
+            return cls(tf.constant(words[:2]), tf.constant([0, words[2:].view(np.int64)[0]], tf.int64))
         mixed = cls(tf.constant(_SEEDING_KEY), tf.reshape(tf.cast(seed, tf.int64), [2])).blocks(tf.zeros([1], tf.int32))
         counter = tf.pad(tf.reshape(mixed[0, 2:], [1, 2]), [[1, 0], [0, 0]])
         return cls(mixed[0, :2], tf.bitcast(counter, tf.int64))

@@ -31,6 +31,14 @@ def test_uniform_numbers_bit_for_bit():
     assert_repairs("StatelessRandomUniformV2 StatelessRandomUniformInt", program, *feeds, shapes=shapes, error=0)
 
 
+def test_constant_seeds():
+    def program(x):
+        fixed = tf.random.stateless_uniform([3], tf.random.split([-1, 2])[1]) + x[0, 0]
+        return fixed, tf.random.stateless_uniform(tf.shape(x), [3, -4]), tf.random.stateless_categorical(x, 9, [-5, 6])
+
+    assert_repairs("StatelessRandomGetKeyCounter StatelessMultinomial", program, {"x": floats(2, 7)})
+
+
 def test_counter_carries():
     def program(counter):
         key, counter = tf.constant([2**63 + 5], tf.uint64), tf.bitcast(counter, tf.uint64)

@@ -30,12 +30,14 @@ def _is_native(length: Operand) -> bool:
 
 
 def _waves(n: int) -> np.ndarray:
-    """The matrix of a real transform: [n, bins]."""
-    return np.exp(-2j * np.pi * (np.outer(np.arange(n), np.arange(n // 2 + 1)) % n) / n)
+    """The first half of the rows of a real transform's matrix. The others mirror them, and so count in their weights."""
+    k = np.arange(n // 2 + 1)
+    return np.exp(-2j * np.pi * (np.outer(k, k) % n) / n) * np.where(2 * k % n == 0, 0.5, 1)[:, None]
 
 
 def _pick(b: RepairBuilder, rows: Value, columns: np.ndarray) -> Value:
-    return b.gather(rows, b.table(columns), 1)
+    """LiteRT gathers columns number by number, so two transposes cost less."""
+    return b.transpose(b.gather(b.transpose(rows, [1, 0]), b.table(columns)), [1, 0])
 
 
 def _hartley(b: RepairBuilder, rows: Value, n: int) -> Value:
@@ -73,7 +75,9 @@ def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
     if _is_native(n):
         return split(b, b.op("RFFT", x[0], [n]))
     if n <= _MAX_MATRIX_LENGTH:
-        return Parts(*(b.op("MatMul", x[0], b.table(part)) for part in (_waves(n).real, _waves(n).imag)))
+        ahead, behind = b.slice_axis(x[0], 1, 0, n // 2 + 1), _pick(b, x[0], -np.arange(n // 2 + 1) % n)
+        even, odd = b.add(ahead, behind), b.sub(ahead, behind)
+        return Parts(b.op("MatMul", even, b.table(_waves(n).real)), b.op("MatMul", odd, b.table(_waves(n).imag)))
     hartley, k = b.mul(_hartley(b, x[0], n), 0.5), np.arange(n // 2 + 1)
     ahead, behind = b.slice_axis(hartley, 1, 0, len(k)), _pick(b, hartley, -k % n)
     return Parts(b.add(behind, ahead), b.sub(behind, ahead))
@@ -81,9 +85,11 @@ def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
 
 def _inverse_real_fft(b: RepairBuilder, x: Parts, n: int) -> list[Value]:
     k, bins = np.arange(n), n // 2 + 1
-    if n <= _MAX_MATRIX_LENGTH:  # also for a power of two: sorting the columns for RFFT would take longer
-        waves = (_waves(n) * np.where(2 * k[:bins] % n == 0, 1, 2) / n).T
-        return [b.add(b.op("MatMul", x.real, b.table(waves.real)), b.op("MatMul", x.imag, b.table(waves.imag)))]
+    if n <= _MAX_MATRIX_LENGTH:
+        waves = _waves(n) * (2 / n)
+        even, odd = b.op("MatMul", x.real, b.table(waves.real)), b.op("MatMul", x.imag, b.table(waves.imag))
+        mirrored = [_pick(b, b.sub(even, odd), n - k[bins:])] if n > 2 else []
+        return [b.concat([b.add(even, odd), *mirrored], 1)]
     choices = b.concat([b.sub(*x), b.add(*x), x.real], 1)
     is_real = 2 * k % n == 0  # the imaginary parts of the first and the middle bin do not count
     columns = np.where(is_real, 2 * bins + k, np.where(k < bins, k, bins + n - k))

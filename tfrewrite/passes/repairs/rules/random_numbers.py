@@ -8,8 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrewrite.ir.analysis import evaluating
+from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
+from tfrewrite.passes.repairs.building import LARGEST, MAX_TABLE_SIZE, RepairBuilder
 from tfrewrite.passes.repairs.numerics import as_float, is_finite, iterate, unstacked
 from tfrewrite.passes.repairs.philox import Stream, advanced, fractions, unsigned
 from tfrewrite.passes.repairs.plain import failing_if, sizes
@@ -117,6 +119,24 @@ def _draw(b: RepairBuilder, node: Node) -> Any:
 
 def _both_versions(*names: str) -> list[str]:
     return [f"Stateless{name}{version}" for name in names for version in ("", "V2")]
+
+
+@RULES.add(
+    *_both_versions("RandomUniform", "RandomUniformInt", "RandomUniformFullInt", "RandomNormal", "TruncatedNormal"),
+    *("StatelessRandomGetKeyCounter", "StatelessMultinomial", "StatelessShuffle"),
+    action="replaced by its numbers",
+    when="All its operands are constant. The converter folds no random op.",
+    stage=Stage.BEFORE_LISTS,
+)
+def fixed_draw(b: RepairBuilder, node: Node, *operands: Value) -> list[Value] | None:
+    shape = node.outputs[0].shape
+    if not is_static(shape) or math.prod(shape) > MAX_TABLE_SIZE:  # type: ignore[arg-type]
+        return None
+    arrays = [b.known(each) for each in operands]
+    if any(each is None for each in arrays):
+        return None
+    drawn = evaluating.evaluate(node, arrays, b.context.options.time_limit)
+    return None if drawn is None else [b.constant(array, value.dtype) for array, value in zip(drawn, node.outputs)]
 
 
 @RULES.add(*_both_versions("RandomUniform", "RandomUniformInt", "RandomUniformFullInt"), action=_SAME_NUMBERS)
