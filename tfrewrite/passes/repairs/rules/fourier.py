@@ -30,7 +30,7 @@ def _is_native(length: Operand) -> bool:
 
 
 def _waves(n: int) -> np.ndarray:
-    """The first half of the rows of a real transform's matrix. The others mirror them, and so count in their weights."""
+    """The first half of the rows of a real transform's matrix. A row that is its own mirror counts half."""
     k = np.arange(n // 2 + 1)
     return np.exp(-2j * np.pi * (np.outer(k, k) % n) / n) * np.where(2 * k % n == 0, 0.5, 1)[:, None]
 
