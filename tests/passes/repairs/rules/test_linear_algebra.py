@@ -55,7 +55,11 @@ def test_singular_matrix_fails(function):
 
 def test_singular_matrices_that_have_an_answer():
     m = f32([[1, 2], [2, 4]], [[0, 0], [0, 0]], [[1, 2], [2, 1]], [[1e30, 0], [0, 1e-30]], [[4, 1], [1, 3]])
-    program = lambda m: (la.det(m), *la.slogdet(m), la.cholesky(m))  # noqa: E731
+
+    def program(m):
+        # Where it has no factor, TensorFlow leaves the upper triangle uninitialised.
+        return la.det(m), *la.slogdet(m), la.band_part(la.cholesky(m), -1, 0)
+
     assert_repairs("Cholesky", program, {"m": m}, shapes={"m": [None, 2, 2]})
 
 
