@@ -60,6 +60,9 @@ def _process(model: str, command: Command) -> Findings:
         output.write(stages, path)
     else:
         output.write_c_array(stages)
+    if not for_flatbuffer and stages.check.ops_to_register:
+        note = "The check is of tfrewrite's own .tflite file. The stock converter's may hold ops that the target lacks."
+        return replace(findings, warnings=(*findings.warnings, note))
     return findings
 
 

@@ -88,6 +88,8 @@ class _Explainer:
             return "rewrite with --narrow_float64 to compute in float32, if that is precise enough"
         if found.cause is Cause.FLOAT:
             return f"pass --allow_ops={found.op} to leave it in float, or {cut}"
+        if found.cause is Cause.MICRO and self._rewritten is not None:
+            return "run tfrewrite without --check: its .tflite file replaces much of what TFLite Micro lacks"
         if found.cause is Cause.MICRO and "int64" in found.reason:
             return f"build it with int32, as in tf.argmax(x, output_type=tf.int32), or {cut}"
         if found.cause is Cause.UNKNOWN:

@@ -62,7 +62,8 @@ class Stages:
         return replace(self._converted, flatbuffers=tuple(map(self._edit, self._converted.flatbuffers)))
 
     def _edit(self, file: Flatbuffer) -> Flatbuffer:
-        if not (edits := self.target.edits(self.options)):
+        is_stock = not self.candidate.is_rewritten and not self.options.is_integer
+        if is_stock or not (edits := self.target.edits(self.options)):
             return file
         program = Program.of(flatbuffer.read(file.path))
         for edit in edits:

@@ -9,7 +9,7 @@ from functools import partial
 from tfrewrite.passes.context import Capabilities
 from tfrewrite.passes.litert import WORKAROUND_PASSES
 from tfrewrite.runtimes import flatbuffer, lone_ops
-from tfrewrite.runtimes.complaints import Complaint, Reply, ask
+from tfrewrite.runtimes.complaints import Complaint, Reply
 from tfrewrite.runtimes.editing import forms, tidying
 from tfrewrite.runtimes.editing.program import Program
 from tfrewrite.runtimes.litert_runner import litert_runner
@@ -43,7 +43,7 @@ def check(subject: Subject, conversion: Conversion) -> Check:
         complaints += lacking
         if not lacking and "CUSTOM" not in ops and interpreter.is_installed():
             progress.step("preparing in TFLite Micro")
-            reply = ask("TFLite Micro", interpreter.prepare, path, seconds=subject.options.time_limit)
+            reply = interpreter.prepare(path, subject.options.time_limit)
     stopped = conversion.stopped or reply.stopped
     return Check(
         subject.blockers(complaints + reply.complaints, stopped),

@@ -51,6 +51,22 @@ def test_states_are_only_what_the_model_carries():
     assert assert_streams(*frozen(model), X, 3) == [(1, 2, 3), (1, 5), (1, 5)]
 
 
+def test_layer_that_keras_wrote_out_for_each_frame():
+    each = layers.TimeDistributed(keras.Sequential([layers.Dense(4, "tanh"), layers.Reshape((2, 2)), layers.Flatten()]))
+    assert assert_streams(*frozen(keras.Sequential([keras.Input((12, 3), name="x"), each, layers.GRU(2)])), X, 3) == [
+        (1, 2)
+    ]
+
+
+@pytest.mark.parametrize("row", [lambda x, t: x[t] * t, lambda x, t: x[t] + x[0] * 2, lambda x, t: x[11 - t]])
+def test_frames_that_get_other_work_are_no_loop(row):
+    def program(x):
+        return tf.scan(tf.add, tf.stack([row(x, t) for t in range(12)]), tf.zeros(3))
+
+    with pytest.raises(tfrewrite.Error):
+        tfrewrite.rewrite(*trace(program, {"x": normal(12, 3)}, {"x": (12, 3)}), stream_frames=2)
+
+
 def test_one_frame_needs_no_loop():
     result = tfrewrite.rewrite(*trace(rnn, X, fixed(X)), stream_frames=1)
     assert not [op for op in ops_in(result.graph_def) if "While" in op or "Gather" in op or "Xla" in op]

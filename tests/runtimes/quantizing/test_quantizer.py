@@ -147,6 +147,19 @@ def test_integer_inputs_and_outputs(looping, kind, dtype, runner, tmp_path):
     assert {each.dtype for each in (*program.inputs.values(), *program.outputs.values())} == {dtype}
 
 
+def test_attention_masks_leave_room_for_the_scores(tmp_path):
+    def program(x, keep):
+        masked = (
+            tf.where(keep > 0, x, -1e9),
+            x + (1 - tf.cast(keep > 0, tf.float32)) * -1e9,
+            tf.add(x, [0, -np.inf, 0, 0]),
+        )
+        return [tf.nn.softmax(each) for each in masked]
+
+    feeds = [{"x": normal(5, 4, seed=seed), "keep": ints([1, seed % 2, seed % 3, 1])} for seed in range(6)]
+    assert_integer(tmp_path, converted(program, feeds[0])[0], feeds, "int16x8")
+
+
 def test_variable_is_integer(tmp_path):
     root = tf.Module()
     root.state = tf.Variable(np.full((1, 4), 0.5, "f"))

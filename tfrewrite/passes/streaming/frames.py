@@ -26,7 +26,6 @@ _MIXING = (
     "Arg",
     "TopK",
     "Gather",
-    "Unpack",
     "Split",
     "FFT",
     "FusedBatchNorm",
@@ -161,6 +160,8 @@ def list_op(s: Streaming, b: Builder, node: Node, mark: Frames) -> Outcome:
 
 
 def unknown(node: Node) -> Exception:
+    if node.op == "Unpack":
+        return refusal(node, "it takes the frames apart", "export the model with its loop, as with unroll=False")
     if any(kind in node.op for kind in _MIXING):
         return refusal(node, f"it mixes the frames, so {LATER}")
     return refusal(node, "it is not known to treat each frame alone")

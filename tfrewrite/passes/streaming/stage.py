@@ -23,6 +23,7 @@ from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.streaming import axes, frames, windows
 from tfrewrite.passes.streaming.axes import Place
 from tfrewrite.passes.streaming.loops import Loop
+from tfrewrite.passes.streaming.rolling import roll_up_frames
 from tfrewrite.passes.streaming.state import LATER, Frames, Streaming, refusal, resized
 from tfrewrite.passes.streaming.timing import find_timing
 from tfrewrite.support.diagnostics import UsageError
@@ -46,6 +47,9 @@ def stream(module: Module, context: Context) -> bool:
     if not module.uses_shape_functions:
         raise UsageError("--stream_frames needs shapes. Drop --noenable_shape_inference.")
     _flatten(module)
+    if roll_up_frames(module):
+        remove_dead_code(module.graph)
+        update_facts(module)
     presize_lists(module, context)
     timing = find_timing(module, count)
     if timing.length and count > timing.length:

@@ -16,16 +16,17 @@ from typing import IO, Any
 import numpy as np
 
 from tfrewrite.runtimes import flatbuffer, lone_ops
-from tfrewrite.runtimes.complaints import Reply
+from tfrewrite.runtimes.complaints import Reply, ask
 from tfrewrite.runtimes.editing.program import Program
 from tfrewrite.runtimes.running import Feed, Runner
+from tfrewrite.support.isolation import jobs
 
-_SPARE_BYTES, _BYTES_PER_TENSOR = 2**20, 512
+_SPARE_BYTES, _BYTES_PER_TENSOR, _ALIGNMENT = 2**20, 512, 16
 
 
 @dataclass(frozen=True)
 class Trial(Reply):
-    arena_bytes: int | None = None
+    arena_bytes: int = 0
 
 
 def is_installed() -> bool:
@@ -36,25 +37,60 @@ def micro_runner(path: Path, quantize: str | None = None) -> Runner:
     return Runner(f"TFLite Micro ({quantize})" if quantize else "TFLite Micro", partial(_Loaded, path), quantize)
 
 
-def prepare(path: Path) -> Reply:
-    """Loads the model, which lays out its arena. A run on made-up inputs could loop for ever, so there is none."""
+def prepare(path: Path, seconds: float) -> Reply:
+    """Loads the model, and finds the smallest arena. A run on made-up inputs could loop for ever, so there is none."""
+    if not isinstance(reply := ask("TFLite Micro", _load_once, path, seconds=seconds), Trial):
+        return reply
+    lacking, enough = 0, reply.arena_bytes
+    while enough - lacking > _ALIGNMENT:
+        try:
+            bounds = jobs.collect(_bisect, path, lacking, enough, seconds=seconds)
+        except jobs.ChildFailed as failure:  # some kernels do not check what they are given
+            if not failure.is_crash or not failure.values:
+                break
+            bounds = failure.values
+        lacking, enough = bounds[-1]
+    return Trial(arena_bytes=enough)
+
+
+def _load_once(path: Path) -> Reply:
     with _log() as log:
         try:
-            _Loaded(path).interpreter.print_allocations()
+            return Trial(arena_bytes=_Loaded(path).arena_bytes)
         except RuntimeError as error:
-            return _failure(path, _text_of(log) or str(error))
-        return Trial(arena_bytes=int(re.findall(r"Arena allocation total (\d+)", _text_of(log))[0]))
+            log.seek(0)
+            return _failure(path, log.read().decode(errors="replace") or str(error))
+
+
+def _bisect(path: Path, lacking: int, enough: int) -> Iterator[tuple[int, int]]:
+    """Micro's own count leaves out what it needs while it plans. Each yield is what holds if the process now dies."""
+    content = path.read_bytes()
+    with _log():
+        while enough - lacking > _ALIGNMENT:
+            size = (lacking + enough) // (2 * _ALIGNMENT) * _ALIGNMENT
+            yield size, enough
+            try:
+                _interpreter(content, size)
+                enough = size
+            except RuntimeError:
+                lacking = size
+    yield lacking, enough
+
+
+def _interpreter(content: bytes, arena_bytes: int) -> Any:
+    from tflite_micro import runtime
+
+    return runtime.Interpreter.from_bytes(content, arena_size=arena_bytes)
 
 
 class _Loaded:
     def __init__(self, path: Path) -> None:
-        from tflite_micro import runtime
-
         program = Program.of(flatbuffer.read(path))
         tensors = {each for op in program.ops() for each in op.tensors} | set(program.inputs.values())
         enough = sum(8 * each.size * (each.data is None) + _BYTES_PER_TENSOR for each in tensors)
         self._interface = program.interfaces[0]
-        self.interpreter = runtime.Interpreter.from_bytes(path.read_bytes(), arena_size=enough + _SPARE_BYTES)
+        self.arena_bytes = enough // _ALIGNMENT * _ALIGNMENT + _SPARE_BYTES
+        self.interpreter = _interpreter(path.read_bytes(), self.arena_bytes)
 
     def __call__(self, feed: Feed) -> dict[str, Any]:
         for name, place in self._interface.inputs.items():
@@ -73,7 +109,7 @@ def _failure(path: Path, log: str) -> Reply:
 
 @contextlib.contextmanager
 def _log() -> Iterator[IO[bytes]]:
-    """Micro gives its reasons and its sizes on the process's standard error only."""
+    """Micro gives its reasons on the process's standard error only."""
     saved = os.dup(2)
     with tempfile.TemporaryFile() as file:
         os.dup2(file.fileno(), 2)
@@ -82,8 +118,3 @@ def _log() -> Iterator[IO[bytes]]:
         finally:
             os.dup2(saved, 2)
             os.close(saved)
-
-
-def _text_of(log: IO[bytes]) -> str:
-    log.seek(0)
-    return log.read().decode(errors="replace")

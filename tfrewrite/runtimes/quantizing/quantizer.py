@@ -12,7 +12,7 @@ from tfrewrite.runtimes import flatbuffer, lone_ops, streaming
 from tfrewrite.runtimes.complaints import Complaint, Reply
 from tfrewrite.runtimes.editing import forms, tidying
 from tfrewrite.runtimes.editing.program import Graph, Grid, Op, Program, Tensor
-from tfrewrite.runtimes.quantizing import accumulators, kinds
+from tfrewrite.runtimes.quantizing import accumulators, kinds, masks
 from tfrewrite.runtimes.quantizing.calibrating import Calibrator, Spread
 from tfrewrite.runtimes.quantizing.kinds import floats
 from tfrewrite.runtimes.quantizing.lowering import Lowering, Shared, has_rule
@@ -44,6 +44,7 @@ def quantize(source: Path, examples: Sequence[Feed], settings: Settings, output:
     tidying.unshare_graphs(program)
     tidying.sink_constants(program)
     forms.replace_lacking(program, lambda op: not has_rule(op))
+    masks.shrink_masks(program, lambda: _calibrate(program, examples, settings.stream).spreads())
     calibrator = _calibrate(program, examples, settings.stream)
     if unreached := [op for op in program.ops() if _is_unreached(program, op, calibrator)]:
         return Reply(_complaints(unreached, "the calibration inputs never run one of its parts, so that has no scales"))
