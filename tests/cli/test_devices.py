@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from keras import layers
 
 import tfrewrite
-from tests.helpers import LiteRunner, run_cli, run_saved_model, trace
+from tests.helpers import ROOT, LiteRunner, run_cli, run_saved_model, trace
 from tests.helpers.command import assert_refused, counts, run_json, save_program
 from tests.helpers.devices import fixed, float_ops, needs_micro, normal, op_names
 from tfrewrite.runtimes.micro import c_array, interpreter
@@ -40,7 +40,12 @@ def test_streaming_integer_c_array_as_an_app_runs_it(model, calibration, tmp_pat
     from tflite_micro import runtime
 
     file, source = tmp_path / "m.tflite", tmp_path / "c" / "3 words.cc"
-    flags = ("--target=micro", "--stream_frames=2", "--quantize=int8", calibration, f"--c_array={source}")
+    flags = (
+        f"--flagfile={ROOT / 'flags' / 'keyword_spotter'}",
+        "--stream_frames=2",
+        calibration,
+        f"--c_array={source}",
+    )
     code, report = run_json(model, *flags, f"--output={file}")
     assert code == 0 and report["verification"]["runtimes"][-1] == "TFLite Micro (int8)"
     assert "pinned to 1" in report["warnings"][0] and not float_ops(file.read_bytes())
@@ -129,6 +134,20 @@ def test_bad_calibration_inputs(model, arrays, cause):
         tfrewrite.to_tflite(model, quantize="int8", calibration_inputs=arrays)
 
 
+def test_frames_are_not_taken_for_examples():
+    graph = trace(lambda x: tf.scan(tf.add, x), {"x": normal(6, 3)}, {"x": (None, 3)})
+    with pytest.raises(tfrewrite.UsageError, match="first axis of 'x' is time"):
+        tfrewrite.to_tflite(*graph, stream_frames=1, quantize="int8", calibration_inputs={"x": normal(6, 3)})
+
+
+def test_list_that_grows_in_a_counted_loop_suits_micro():
+    def program(x):
+        empty = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[3])
+        return tf.while_loop(lambda t, _: t < 6, lambda t, rows: (t + 1, rows.write(t, x[0, t])), (0, empty))[1].stack()
+
+    assert tfrewrite.rewrite(*trace(program, X, fixed(X)), target="micro").report.ok
+
+
 def test_float_op_is_named_and_may_be_allowed():
     graph = trace(lambda x: tf.tanh(tf.floor(x * 40, "step") / 40), X, fixed(X))
     options = {"quantize": "int16x8", "calibration_inputs": {"x": normal(9, 1, 6, 3)}}
@@ -165,3 +184,10 @@ def test_tensors_stand_in_the_order_of_the_flags(order):
     )
     assert [each["shape"][0] for each in lite.get_input_details()] == sizes
     assert [each["shape"][0] for each in lite.get_output_details()] == sizes[::-1]
+
+
+def test_flags_order_a_saved_models_tensors_too(tmp_path):
+    folder = save_program(tmp_path / "m", lambda a, b: tf.concat([a, b], 0), a=[1], b=[2])
+    for order, sizes in (("a,b", [1, 2]), ("b,a", [2, 1])):
+        content = tfrewrite.to_tflite(folder, tfrewrite.GraphImportConfig.from_flags(input_arrays=order), verify=False)
+        assert [each["shape"][0] for each in Interpreter(model_content=content).get_input_details()] == sizes

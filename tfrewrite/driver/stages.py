@@ -45,7 +45,7 @@ class Stages:
     @cached_property
     def _examples(self) -> tuple[Feed, ...]:
         module, sources = self.candidate.module, self.options.calibration_inputs
-        feeds = examples.read_examples(sources, devices.whole_signatures(module)) if sources else []
+        feeds = examples.read_examples(sources, devices.whole_signatures(module), module.stream) if sources else []
         return tuple(devices.in_whole_blocks(feeds, module, "calibration_inputs"))
 
     @cached_property

@@ -26,7 +26,9 @@ _WITHOUT_INTERPRETER = (
     "size is unknown. On Linux x86-64, install tfrewrite[micro]."
 )
 _EDITS = (
+    tidying.unshare_graphs,
     tidying.sink_constants,
+    tidying.sign_fake_quantization,
     forms.narrow_arg_reductions,
     partial(forms.replace_lacking, lacks=kernels.lack),
     tidying.shorten_names,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrewrite.ir.module import Port, Signature
+from tfrewrite.ir.stream import Stream
 from tfrewrite.runtimes.running import Feed
 from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.verifying import given
@@ -15,7 +16,7 @@ from tfrewrite.verifying import given
 _FLAG = "calibration_inputs"
 
 
-def read_examples(sources: Iterable[Any], signatures: Mapping[str, Signature]) -> list[Feed]:
+def read_examples(sources: Iterable[Any], signatures: Mapping[str, Signature], stream: Stream | None) -> list[Feed]:
     ((key, signature),) = signatures.items()
     feeds = []
     for number, source in enumerate(sources, 1):
@@ -24,6 +25,11 @@ def read_examples(sources: Iterable[Any], signatures: Mapping[str, Signature]) -
             if not all(name.removesuffix(":0") in arrays for name in signature.inputs):
                 wanted = ", ".join(signature.inputs)
                 raise ValueError(f"it holds {', '.join(arrays) or 'no array'}, and the model's inputs are {wanted}")
+            for name, axis in stream.input_axes.items() if stream else ():
+                if not axis and np.ndim(arrays[name.removesuffix(":0")]) == len(signature.inputs[name].shape or ()):
+                    raise ValueError(
+                        f"the first axis of '{name}' is time. Stack the examples along a new one before it"
+                    )
             columns = {n: _examples(arrays[n.removesuffix(":0")], n, port) for n, port in signature.inputs.items()}
             if len(counts := {len(each) for each in columns.values()}) > 1:
                 raise ValueError(f"its arrays hold different numbers of examples, {min(counts)} and {max(counts)}")

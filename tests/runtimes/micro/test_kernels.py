@@ -64,6 +64,7 @@ def lacking_ops(x, n, flags):
         *(tf.reduce_sum(rows, 1), tf.reduce_max(rows), tf.reduce_prod(x, 1), tf.square(n), tf.add_n([n, n, n * n])),
         *(tf.nn.gelu(x), tf.nn.gelu(x, approximate=True), x**3, tf.clip_by_value(x, 0, 1), tf.clip_by_value(x, -1, 1)),
         tf.gather(x, tf.argmax(x[:, 0])),
+        *(x[:, n[0] % 6 - 3], x[n[1] % 2], x[n[2] % 2, :], x[1, n[3] % 3]),
     )
 
 

@@ -160,6 +160,17 @@ def test_attention_masks_leave_room_for_the_scores(tmp_path):
     assert_integer(tmp_path, converted(program, feeds[0])[0], feeds, "int16x8")
 
 
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_model_trained_with_fake_quantization(runner, tmp_path):
+    def program(x):
+        rounded = tf.quantization.fake_quant_with_min_max_args
+        weights = tf.quantization.fake_quant_with_min_max_vars_per_channel(normal(4, 3), [-3.0, -2, -4], [3.0, 2, 4])
+        return tf.tanh(rounded(rounded(x, -4, 4) @ weights, -9, 9))
+
+    feeds = [{"x": normal(5, 4, seed=seed)} for seed in range(6)]
+    assert_integer(tmp_path, converted(program, feeds[0])[0], feeds, "int8", runner)
+
+
 def test_variable_is_integer(tmp_path):
     root = tf.Module()
     root.state = tf.Variable(np.full((1, 4), 0.5, "f"))

@@ -67,7 +67,12 @@ class Binder:
                 self._describe(value, given.get(name, InputArray(name)))
             for name, value in outputs.items():
                 self._module.pin(model.signatures[key].outputs[name].tensor, value)
-            self._module.signatures[key] = model.signatures[key]
+            stored = model.signatures[key]
+            self._module.signatures[key] = Signature(
+                _in_order(stored.inputs, inputs, self._config.input_arrays),
+                _in_order(stored.outputs, outputs, self._config.output_arrays),
+                stored.controls,
+            )
         fed = dict.fromkeys(value for inputs, _ in found.values() for value in inputs.values())
         # A TF1 signature may feed any tensor.
         cut(self._reader, [value for value in fed if value.node.op != "PlaceholderWithDefault"])
@@ -218,6 +223,11 @@ class Binder:
             self._module.refined_inputs[f"{array.name} {format_shape(shape)}"] = None
             if node.op.startswith("Placeholder"):
                 node.set_attr("shape", shape)
+
+
+def _in_order(ports: dict[str, Port], known: _Named, named: Iterable[str]) -> dict[str, Port]:
+    """Those that a flag names come first, as it names them."""
+    return {key: ports[key] for key in (*(_lookup(name, known) for name in named), *ports) if key is not None}
 
 
 def _lookup(name: str, known: _Named) -> str | None:

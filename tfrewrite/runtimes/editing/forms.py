@@ -125,6 +125,23 @@ def _as_slices(e: Emitter, op: Op, x: Tensor, indices: Tensor) -> Any:
     return e.reshape(e.concat([e.slice(x, axis, start, 1) for start in starts], axis), op.outputs[0].shape)
 
 
+@_form("STRIDED_SLICE", static=True)
+def _as_slice(e: Emitter, op: Op, x: Tensor, begin: Tensor, _: Tensor, strides: Tensor) -> Any:
+    """For `x[:, t]` in a loop. The result's shape tells the sizes."""
+    masks, shape = op.options, op.outputs[0].shape
+    if strides.data is None or (strides.array != 1).any() or masks.ellipsisMask or masks.newAxisMask:
+        return None
+    kept, axes = iter(shape), range(len(x.shape))
+    sizes = [1 if masks.shrinkAxisMask >> axis & 1 else next(kept) for axis in axes]
+    start = e.concat([begin, constant([0] * (len(axes) - begin.size))], 0) if begin.size < len(axes) else begin
+    start = e.each("ADD", start, e.each("MUL", e.cast(e.each("LESS", start, 0), "int32"), x.shape))
+    last = [
+        0 if (masks.beginMask & ~masks.shrinkAxisMask) >> axis & 1 else x.shape[axis] - sizes[axis] for axis in axes
+    ]
+    start = e.each("MINIMUM", e.each("MAXIMUM", start, 0), last)
+    return e.reshape(e.op("SLICE", [x, start, constant(sizes)], x.like(sizes)), shape)
+
+
 @_form("SELECT")
 def _select(e: Emitter, op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Any:
     if len(condition.shape) == 1 < len(a.shape):  # it picks rows

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 
-from tfrewrite.runtimes.editing.program import Program
+import numpy as np
+
+from tfrewrite.runtimes.editing.program import Grid, Program, Tensor, constant
 
 
 def shorten_names(program: Program) -> None:
@@ -18,7 +20,7 @@ def shorten_names(program: Program) -> None:
 
 
 def sink_constants(program: Program) -> None:
-    """A loop reads a constant itself, where it got it as a variable that never changes."""
+    """A loop reads a constant itself, where it got it as a variable that never changes. No graph may be shared."""
     for op in program.ops():
         if op.name != "WHILE":
             continue
@@ -46,3 +48,29 @@ def unshare_graphs(program: Program) -> None:
                     program.graphs.append(copy.deepcopy(program.graphs[index]))
                     setattr(op.options, field, index := len(program.graphs) - 1)
                 seen.add(index)
+
+
+def sign_fake_quantization(program: Program) -> None:
+    """Training with fake quantization leaves weights behind a DEQUANTIZE, and values that pass through uint8."""
+    for graph in program.graphs:
+        for op in [
+            op for op in graph.ops if op.name in ("QUANTIZE", "DEQUANTIZE") and op.outputs[0] not in graph.outputs
+        ]:
+            source, result = op.inputs[0], op.outputs[0]
+            if source.data is not None and bool(source.quantization) != bool(result.quantization):
+                result.data = constant(_folded(source, result), result.dtype).data
+                graph.ops.remove(op)
+            elif result.dtype == "uint8" and (grid := result.grid):
+                signed = result.on(Grid("int8", grid.scale, grid.zero - 128))
+                if all(each.name == "DEQUANTIZE" for each in graph.ops if result in each.inputs):
+                    result.dtype, result.quantization = signed.dtype, signed.quantization
+
+
+def _folded(source: Tensor, result: Tensor) -> np.ndarray:
+    grids = source.quantization or result.quantization
+    shape = [-1 if axis == grids.quantizedDimension else 1 for axis in range(len(source.shape))]
+    scale, zero = (np.reshape(each, shape).astype(float) for each in (grids.scale, grids.zeroPoint))
+    if source.quantization:
+        return np.asarray((source.array - zero) * scale)
+    limits = np.iinfo(result.dtype)
+    return np.asarray(np.clip(np.round(source.array / scale) + zero, limits.min, limits.max))

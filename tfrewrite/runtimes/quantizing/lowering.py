@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ class Shared:
     weights: dict[Any, Tensor] = field(default_factory=dict)
     weight_errors: dict[str, float] = field(default_factory=dict)
     left_float: list[Op] = field(default_factory=list)
+
+    @cached_property
+    def readers(self) -> Counter[Tensor]:
+        return Counter(each for op in self.program.ops() for each in op.inputs)
 
 
 def has_rule(op: Op) -> bool:
@@ -195,7 +200,7 @@ class Lowering:
         if filters.data is None:
             inputs[weights_place] = self.fetch(filters, symmetric_bytes(self._plan.spread(filters)))
         else:
-            scales = weights.scales_for(filters, bias, axis, data.grid, op.name != "FULLY_CONNECTED")
+            scales = weights.scales_for(filters, bias, axis, data.grid, self._shared.readers[filters])
             if (key := (filters, scales.tobytes())) not in self._shared.weights:
                 self._shared.weights[key], error = weights.integer_weights(filters, scales, axis)
                 self._shared.weight_errors[op.outputs[0].name] = error

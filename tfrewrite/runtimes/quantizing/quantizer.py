@@ -43,6 +43,7 @@ def quantize(source: Path, examples: Sequence[Feed], settings: Settings, output:
     program = Program.of(flatbuffer.read(source))
     tidying.unshare_graphs(program)
     tidying.sink_constants(program)
+    tidying.sign_fake_quantization(program)
     forms.replace_lacking(program, lambda op: not has_rule(op))
     masks.shrink_masks(program, lambda: _calibrate(program, examples, settings.stream).spreads())
     calibrator = _calibrate(program, examples, settings.stream)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 from tfrewrite.ir.module import Signature
-from tfrewrite.runtimes import converter, flatbuffer
-from tfrewrite.runtimes.complaints import Reply, ask
+from tfrewrite.runtimes import converter, flatbuffer, lone_ops
+from tfrewrite.runtimes.complaints import Complaint, Reply, ask
 from tfrewrite.runtimes.editing.forms import Lacks
 from tfrewrite.runtimes.quantizing import kinds, quantizer
 from tfrewrite.support import progress
@@ -27,6 +28,7 @@ def convert(subject: Subject, select_ops: bool = False, lacks: Lacks = kinds.lit
         complaints = _ask(subject, subject.distinct_signatures, settings, "distinct").complaints
     if plain.flatbuffer is None:
         return Conversion((), complaints, plain.stopped)
+    complaints += _control_flow_in(plain.flatbuffer) if options.unroll else ()
     conversion = Conversion((Flatbuffer(plain.flatbuffer),), complaints, plain.stopped)
     if not options.quantize or any(each.op not in options.allow_ops for each in complaints):
         return conversion
@@ -48,6 +50,15 @@ def _ask(subject: Subject, keys: dict[str, Signature], settings: converter.Setti
     )
 
 
+def _control_flow_in(path: Path) -> tuple[Complaint, ...]:
+    """The converter makes loops of its own, as of those inside an XlaCallModule."""
+    found = (
+        each for each in flatbuffer.operators(flatbuffer.read(path)) if each.name.endswith(("WHILE", "IF", "CASE"))
+    )
+    detail = "it becomes a loop or a branch only in the converter, where --unroll does not reach"
+    return tuple(replace(lone_ops.complaint_for(each.name, detail), names=each.output_names) for each in found)
+
+
 def _in_order(reply: Reply, keys: dict[str, Signature]) -> Reply:
     """Apps that go by a tensor's place find it where the signature has it."""
     if reply.flatbuffer:
@@ -60,7 +71,7 @@ def _in_order(reply: Reply, keys: dict[str, Signature]) -> Reply:
 def _with_integers(subject: Subject, conversion: Conversion, lacks: Lacks) -> Conversion:
     options, source, output = subject.options, conversion.flatbuffers[0].path, subject.scratch / "integer.tflite"
     if conversion.complaints:
-        return replace(conversion, stopped="a model with custom ops cannot be calibrated here")
+        return replace(conversion, stopped="a model with allowed ops cannot be calibrated here")
     assert options.quantize
     types = options.inference_input_type, options.inference_output_type
     settings = quantizer.Settings(options.quantize, *types, subject.module.stream, lacks)
