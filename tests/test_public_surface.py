@@ -19,7 +19,7 @@ upgrade_legacy restrict_functionalization_to_tpu_nodes convert_legacy_fed_inputs
 enable_shape_inference saved_model_tag_set saved_model_signature_key"""
 OPTIONS = """enable_dynamic_update_slice default_to_single_batch allow_tensorlist_pass_through keep_lstm_fusion
 optimize_loops narrow_float64 repair_ops quantize target supported_ops_file allow_ops time_limit verify verify_inputs
-rtol atol allow_unsafe_ops dump_ir save_failing_inputs replacements
+rtol atol allow_unsafe_ops dump_ir save_failing_inputs replacements text_as_bytes
 unroll stream_frames calibration_inputs inference_input_type inference_output_type c_array"""
 COMMAND_FLAGS = (
     "output output_file graph_def_file saved_model_dir keras_model_file check jobs report verbose help version"

@@ -11,6 +11,7 @@ from tfrewrite.driver.candidate import Candidate
 from tfrewrite.ir import traits
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.repairs import builtin_table
+from tfrewrite.passes.text.ops import has_form
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Blocker, Cause, Error, Notes, Origin
 from tfrewrite.targets.common.target import Target
@@ -26,6 +27,9 @@ def explain(candidate: Candidate, target: Target, blockers: tuple[Blocker, ...])
             rewritten = pipeline.rewrite(
                 request.source, request.config, replace(options, optimize_loops=False, dump_ir=None)
             )
+    # What converts between bytes and the strings of an op that stays is no blocker of its own.
+    kept = {e.origin: e.op for e in blockers if candidate.module.notes.kept_strings.get(e.origin) == e.op}
+    blockers = tuple(each for each in blockers if kept.get(each.origin, each.op) == each.op)
     explainer = _Explainer(options, target, candidate.module.notes, rewritten)
     lasting = [e.origin for e in blockers if e.op not in options.allow_ops and not explainer.is_fixed_by_rewriting(e)]
     if lasting:
@@ -67,10 +71,10 @@ class _Explainer:
         return replace(found, reason=reason, hint=hint)
 
     def _why_no_builtin(self, found: Blocker) -> str | None:
-        if why := op_states.why_no_form(found.op):
-            return why
         if found.origin in self._declined:
             return f"it is not repaired, since {self._declined[found.origin]}"
+        if why := op_states.why_no_form(found.op):
+            return why
         if lacking := {each.dtype for each in found.operands} & {"string", "float64", "complex128"}:
             return f"it computes on {' and '.join(sorted(map(str, lacking)))}"
         if builtin_table.converts(found.op):
@@ -86,6 +90,8 @@ class _Explainer:
             return "pass --noenable_dynamic_update_slice, if the rewrite made it"
         if "float64" in dtypes and not options.narrow_float64:
             return "rewrite with --narrow_float64 to compute in float32, if that is precise enough"
+        if "string" in dtypes and has_form(found.op) and not options.text_as_bytes:
+            return f"rewrite with --text_as_bytes to compute on the bytes of the text, or {cut}"
         if found.cause is Cause.FLOAT:
             return f"pass --allow_ops={found.op} to leave it in float, or {cut}"
         if found.cause is Cause.MICRO and self._rewritten is not None:

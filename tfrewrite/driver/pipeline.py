@@ -36,6 +36,7 @@ from tfrewrite.passes.rule import RuleSet
 from tfrewrite.passes.runner import run_passes
 from tfrewrite.passes.stablehlo import refine_modules
 from tfrewrite.passes.streaming.stage import stream
+from tfrewrite.passes.text.stage import lower_text
 from tfrewrite.passes.unrolling.expanding import inline_single_steps, unroll
 from tfrewrite.passes.unrolling.rows import split_rows
 from tfrewrite.support import progress
@@ -78,6 +79,7 @@ PASSES = (
     Pass(read_restored_twins, keeps_facts=True),
     Pass(unwrap_ragged_rows),
     Pass(repair_before_lists, when=_repairs),
+    Pass(lower_text, when=lambda context: context.options.text_as_bytes or context.rules),
     Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
     Pass(presize_lists, when=lambda context: not context.can.open_inputs),
     Pass(stream, when=_streams, needs_facts=False),

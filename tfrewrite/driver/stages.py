@@ -5,14 +5,15 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 
 from tfrewrite.driver import devices, hints
 from tfrewrite.driver.candidate import Candidate, rewritten
 from tfrewrite.driver.status import Evidence, derive_status, failing
-from tfrewrite.ir.module import Port
+from tfrewrite.ir.module import Port, Signature
 from tfrewrite.report.findings import Device, Findings, Quantization, Verification
 from tfrewrite.runtimes import flatbuffer
 from tfrewrite.runtimes.editing.program import Program
@@ -23,7 +24,7 @@ from tfrewrite.support.shapes import TensorType
 from tfrewrite.targets import target_for
 from tfrewrite.targets.common.subject import Subject
 from tfrewrite.targets.common.target import Check, Conversion, Flatbuffer
-from tfrewrite.verifying import examples, given
+from tfrewrite.verifying import examples, given, text
 from tfrewrite.verifying.reference import Original, Reference, Undecided
 from tfrewrite.verifying.verifier import verify
 
@@ -50,8 +51,24 @@ class Stages:
 
     @cached_property
     def _given_feeds(self) -> list[Feed]:
-        feeds = given.read_feeds(self.options.verify_inputs, devices.whole_signatures(self.candidate.module))
+        signatures = self._with_strings(devices.whole_signatures(self.candidate.module))
+        feeds = given.read_feeds(self.options.verify_inputs, signatures)
         return list(devices.in_whole_blocks(feeds, self.candidate.module, "verify_inputs"))
+
+    @property
+    def _takes_bytes(self) -> bool:
+        return self.options.text_as_bytes and self.candidate.is_rewritten
+
+    def _with_strings(self, signatures: dict[str, Signature]) -> dict[str, Signature]:
+        return text.with_strings(signatures, self._original.module.signatures) if self._takes_bytes else signatures
+
+    def _as_the_original(self, runner: Runner) -> Runner:
+        runner = devices.over_whole_sequences(self.candidate.module, self._runner_for_frames, runner)
+        return text.taking_strings(runner, self._original.module.signatures) if self._takes_bytes else runner
+
+    @cached_property
+    def _runner_for_frames(self) -> Callable[[int], Runner]:
+        return cache(self._for_frames)
 
     @cached_property
     def _converted(self) -> Conversion:
@@ -91,7 +108,7 @@ class Stages:
     @cached_property
     def _reference(self) -> Reference:
         signatures = devices.whole_signatures(self.candidate.module, has_fixed_length=True)
-        return self._original.reference(signatures, self._given_feeds)
+        return self._original.reference(self._with_strings(signatures), self._given_feeds)
 
     def _for_frames(self, frames: int) -> Runner:
         request = replace(self.candidate.request, options=replace(self.options, stream_frames=frames, dump_ir=None))
@@ -119,13 +136,12 @@ class Stages:
         runner, runnable = self.target.runner, () if self.check.blockers else self.edited.flatbuffers
         exact = runnable[:1] if self.options.is_integer else runnable  # an integer model is held against the float one
         runners, module = [runner(each, self._subject) for each in exact] if runner else [], self.candidate.module
-        adapt = partial(devices.over_whole_sequences, module, cache(self._for_frames))
         verification = verify(
             self._original,
             lambda: self._reference,
             self.candidate.model,
             runners,
-            adapt,
+            self._as_the_original,
             devices.whole_signatures(module),
         )
         if self._quantization:

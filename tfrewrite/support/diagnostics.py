@@ -113,6 +113,8 @@ class Notes:
     refused: list[Blocker] = field(default_factory=list)
     declined: dict[Origin, str] = field(default_factory=dict)
     """Why a rule left a node as it was."""
+    kept_strings: dict[Origin, str] = field(default_factory=dict)
+    """The ops that still get strings among others that compute on bytes. More ops stand at each, to convert."""
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -15,13 +15,14 @@ import tensorflow as tf
 
 from tfrewrite.ir.analysis.input_shapes import Clues, Shapes, shapes_to_try
 from tfrewrite.runtimes.running import Feed
+from tfrewrite.verifying.text import sentence
 
 MAX_GENERATED_BYTES = 2**28
 # A batch and a length. They shrink as well as grow, so that stale buffers show, and one loop outlasts several chunks.
 ROUNDS = ((2, 3), (1, 1), (3, 7), (1, 70), (2, 2))
 FLOAT_STYLES = ("normal", "unit", "above_one")
 _INT_STYLES = ("length", "small", "binary", "one", "parts", "range", "zero")
-_TEXT_STYLES = ("words", "numbers", "empty")
+_TEXT_STYLES = ("sentences", "numbers", "words", "empty")
 _WORDS = (b"the", b"a", b"cat", b"Hello world", b"x = f(1);", "été".encode(), b"b", b"to be or not")
 
 Slot = tuple[str, int]
@@ -159,6 +160,8 @@ class Generator:
         return sum(math.prod(shape) * max(self.dtypes[name].size, 4) for name, shape in shapes.items())
 
     def _text(self, rng: np.random.Generator, shape: tuple[int, ...], style: str) -> np.ndarray:
+        if style == "sentences":
+            return np.array([sentence(rng, self._words) for _ in range(math.prod(shape))], object).reshape(shape)
         pool = {"words": self._words, "numbers": (b"0", b"1", b"2", b"7"), "empty": (b"",)}[style]
         return np.array(pool, object)[rng.integers(0, len(pool), math.prod(shape))].reshape(shape)
 

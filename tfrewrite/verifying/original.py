@@ -105,12 +105,12 @@ def weight_bytes(module: Module) -> int:
     return 4 * sum(math.prod(size or 1 for size in shape or ()) for shape in shapes)
 
 
-def generator(module: Module, key: str, wanted: Signature) -> Generator:
+def generator(module: Module, key: str, wanted: Signature, vocabulary: tuple[bytes, ...] = ()) -> Generator:
     """`wanted` is the result's signature, whose shapes may be narrower."""
     clues = clues_for(module, module.signatures[key])
     clues = {name: replace(clues[name], shape=port.shape) for name, port in wanted.inputs.items()}
     dtypes = {name: port.dtype for name, port in wanted.inputs.items()}
-    words = _words(module) if tf.string in dtypes.values() else ()
+    words = (vocabulary or _words(module)) if tf.string in dtypes.values() else ()
     return Generator(key, dtypes, clues, words, receptive_field(module, module.signatures[key]))
 
 
@@ -120,5 +120,5 @@ def _words(module: Module) -> tuple[bytes, ...]:
     nodes = (node for nodes in (module.source.node, *(each.node_def for each in library)) for node in nodes)
     tensors = (node.attr["value"].tensor for node in nodes if node.op == "Const" and "value" in node.attr)
     lists = (each.string_val for each in tensors if len(each.string_val) > 1 or each.tensor_shape.dim)
-    words = (word for each in lists for word in each[:_MAX_WORDS] if 0 < len(word) < 40 and b"/" not in word)
+    words = (word for each in lists for word in each[:_MAX_WORDS] if 0 < len(word) < 40 and not set(word) & set(b"/\0"))
     return tuple(sorted(set(words))[:_MAX_WORDS])

@@ -21,7 +21,7 @@ from tfrewrite.support import progress
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Error
 from tfrewrite.support.isolation import jobs
-from tfrewrite.verifying import coverage, original
+from tfrewrite.verifying import coverage, original, text
 from tfrewrite.verifying.feeds import Generator
 from tfrewrite.verifying.original import Character
 from tfrewrite.verifying.searching import Found, Search, find_feeds
@@ -88,7 +88,8 @@ class Original:
         """`signatures` are the result's, whose shapes may be narrower. Raises Undecided."""
         progress.step("running the original")
         keys = [key for key in self.module.signatures if not any(feed.signature == key for feed in given)]
-        generators = [original.generator(self.module, key, signatures[key]) for key in keys]
+        words = text.vocabulary(self.source, self.module, self.options.time_limit)
+        generators = [original.generator(self.module, key, signatures[key], words) for key in keys]
         if obstacle := next(filter(None, (each.obstacle() for each in generators)), None):
             raise Undecided(obstacle)
         character = original.character(self.module)

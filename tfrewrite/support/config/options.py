@@ -76,6 +76,9 @@ class Options:
     narrow_float64: bool = switch(
         "Rewrite", "Compute in float32 between float64 inputs and outputs. This loses precision."
     )
+    text_as_bytes: bool = switch(
+        "Rewrite", "Take and give strings as uint8, with a last axis of UTF-8 bytes that is padded with zeros."
+    )
     repair_ops: bool | None = switch(
         "Rewrite", "Replace other ops that block conversion or convert wrongly. On when the target is tflite.", None
     )

@@ -28,7 +28,7 @@ def _is_builtin(known: tables.Tables, handle: Value) -> bool:
     return has_its_types and all(writer.op == "LookupTableImportV2" for writer in known.writers(table))
 
 
-def _contents(b: RepairBuilder, handle: Value) -> tables.Table:
+def contents(b: RepairBuilder, handle: Value) -> tables.Table:
     try:
         return b.context.tables.read(handle)  # type: ignore[union-attr]
     except tables.UnknownTable as reason:
@@ -37,29 +37,37 @@ def _contents(b: RepairBuilder, handle: Value) -> tables.Table:
 
 @RULES.add(*tables.SIZES, action="replaced by a constant", when=f"{_KNOWN} LiteRT's own op answers with a vector.")
 def size(b: RepairBuilder, node: Node, handle: Value) -> Value | None:
-    return b.constant(len(_contents(b, handle).keys), tf.int64) if b.context.tables else None
+    return b.constant(len(contents(b, handle).keys), tf.int64) if b.context.tables else None
 
 
 @RULES.add(*tables.FINDS, action="replaced by a bisection, or for strings by a builtin table", when=_KNOWN)
 def find(b: RepairBuilder, node: Node, handle: Value, wanted: Value, default: Value) -> Any:
     if b.context.tables is None or _is_builtin(b.context.tables, handle):
         return None
-    table = _contents(b, handle)
+    table = contents(b, handle)
     if wanted.dtype == tf.string and default.dtype == tf.int64 and table.values.ndim == 1 and default.rank == 0:
         return _builtin_lookup(b, table.keys, table.values, wanted, default)
     if wanted.dtype == tf.string:
         places = _builtin_lookup(b, table.keys, np.arange(len(table.keys)), wanted, b.constant(-1, tf.int64))
     else:
-        (places,) = b.trace(_places, b.constant(table.keys, wanted.dtype), wanted)
-    if default.dtype == tf.float32 and np.isinf(table.values).any():  # the converter would make those finite
-        bits = b.constant(table.values.view(np.int32), tf.int32)
-        (found,) = b.trace(_values_at, bits, places, b.op("Bitcast", default, type=tf.int32))
-        return b.op("Bitcast", found, type=tf.float32)
+        places = integer_places(b, table.keys, wanted)
     if default.dtype != tf.string:
-        return b.trace(_values_at, b.constant(table.values, default.dtype), places, default)
+        return numbers_at(b, table.values, places, default)
     if table.values.ndim > 1 or default.rank != 0:
         raise Declined("its table holds vectors of strings, or each key has a default of its own")
     return _builtin_lookup(b, np.arange(len(table.keys)), table.values, b.cast(places, tf.int64), default)
+
+
+def integer_places(b: RepairBuilder, keys: np.ndarray, wanted: Value) -> Any:
+    return b.trace(_places, b.constant(keys, wanted.dtype), wanted)[0]
+
+
+def numbers_at(b: RepairBuilder, values: np.ndarray, places: Value, default: Value) -> Any:
+    """The default where the place is -1."""
+    if default.dtype == tf.float32 and np.isinf(values).any():  # the converter would make those finite
+        bits = numbers_at(b, values.view(np.int32), places, b.op("Bitcast", default, type=tf.int32))
+        return b.op("Bitcast", bits, type=tf.float32)
+    return b.trace(_values_at, b.constant(values, default.dtype), places, default)[0]
 
 
 def _places(keys: Any, wanted: Any) -> Any:
