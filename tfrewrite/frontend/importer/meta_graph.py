@@ -61,8 +61,6 @@ def _names_needed(meta_graph: Any, module: Module) -> Iterator[str]:
     if not module.has_new_interface:
         yield from (each.constant.operation for each in meta_graph.object_graph_def.nodes if each.HasField("constant"))
     yield from (asset.tensor_info.name for asset in meta_graph.asset_file_def)
-    if not module.has_new_interface:
-        yield from (each.constant.operation for each in meta_graph.object_graph_def.nodes)
     for key in sorted(meta_graph.collection_def):
         collection = meta_graph.collection_def[key]
         if key in _VARIABLE_COLLECTIONS:
