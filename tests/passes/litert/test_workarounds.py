@@ -52,6 +52,14 @@ FAULTS = {
     "normalized as a whole": on_rows(lambda x: tf.math.l2_normalize(x)),
     "normalized with a floor": on_rows(lambda x: tf.math.l2_normalize(x, -1, 1e-4)),
     "shifted product": on_rows(lambda x: (tf.matmul((x + ONE) * ONE, floats(3, 1)) + ONE) * ONE),
+    "tiled before a sum": on_rows(lambda x: tf.tile(x, [2, 1]) + 1),
+    "broadcasting bound": on_rows(lambda x: tf.maximum(x, np.zeros((5, 3), "f")), 5, 1),
+    "transposed and squeezed": (
+        lambda x: tf.squeeze(tf.transpose(x), 1),
+        [{"x": floats(2, 1, 3)}],
+        {"x": [None, 1, None]},
+    ),
+    "sign of a bool": on_rows(lambda x: tf.nn.softplus(tf.cast(x > 0, tf.float32))),
     "reverses nothing": on_rows(lambda x: tf.reverse(x, ints([])) + 1),
     "padded suppression": (
         padded_suppression,
@@ -68,7 +76,9 @@ def test_fault_is_repaired(name):
     assert_rewrites(*trace(program, feeds[0], shapes), feeds)
 
 
-@pytest.mark.parametrize("name", ["restacked", "grows from no row", "normalized as a whole", "shifted product"])
+@pytest.mark.parametrize(
+    "name", ["restacked", "grows from no row", "normalized as a whole", "shifted product", "tiled before a sum"]
+)
 def test_stock_converter_still_has_the_fault(name):
     program, feeds, shapes = FAULTS[name]
     assert not tfrewrite.check(*trace(program, feeds[0], shapes), verify_inputs=feeds).ok

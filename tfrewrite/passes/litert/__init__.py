@@ -1,14 +1,14 @@
 """Workarounds for faults of the TFLite converter and of LiteRT."""
 
 from tfrewrite.passes.context import Pass
-from tfrewrite.passes.litert import complex_bitcasts, fusions, gathered_casts, reversing, zero_products
+from tfrewrite.passes.litert import broadcasts, complex_bitcasts, fusions, gathered_casts, reversing, zero_products
 from tfrewrite.passes.litert.loop_copies import copy_moved_loop_variables
 from tfrewrite.passes.litert.loop_results import separate_loop_results
 from tfrewrite.passes.litert.loop_shapes import make_resizing_loops_dynamic
 from tfrewrite.passes.litert.zero_buffers import hide_zero_buffers
 from tfrewrite.passes.rule import RuleSet
 
-TOPICS = (fusions, reversing, zero_products, gathered_casts, complex_bitcasts)
+TOPICS = (broadcasts, fusions, reversing, zero_products, gathered_casts, complex_bitcasts)
 WORKAROUND_RULES = RuleSet(rule for topic in TOPICS for rule in topic.RULES)
 WORKAROUND_PASSES = (
     Pass(gathered_casts.protect_narrowing_casts, when=lambda c: c.options.narrow_float64 and not c.rules),
