@@ -237,3 +237,14 @@ def test_graph_placed_on_a_gpu_is_verified():
     for node in graph_def.node:
         node.device = "/job:worker/task:3/device:GPU:1"
     assert tfrewrite.rewrite(graph_def, verify=True).report.ok
+
+
+def test_channels_first_model_is_verified_without_onednn(tmp_path):
+    def program(x, pooled):
+        y = tf.nn.conv2d(x, floats(3, 3, 2, 4), 1, "SAME", "NCHW")
+        return tf.cond(pooled, lambda: tf.nn.max_pool2d(y, 2, 1, "SAME", "NCHW"), lambda: y)
+
+    code, report = run_json(
+        save_program(tmp_path / "m", program, x=[None, 2, 5, 6], pooled=tf.TensorSpec([], tf.bool)), "--verify"
+    )
+    assert (code, report["verification"]["reached"]) == (0, 2), report

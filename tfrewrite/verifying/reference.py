@@ -23,6 +23,7 @@ from tfrewrite.support.diagnostics import Error
 from tfrewrite.support.isolation import jobs
 from tfrewrite.verifying import coverage, original, text
 from tfrewrite.verifying.feeds import Generator
+from tfrewrite.verifying.layouts import with_channels_last
 from tfrewrite.verifying.original import Character
 from tfrewrite.verifying.searching import Found, Search, find_feeds
 
@@ -82,7 +83,7 @@ class Original:
         if not self.options.allow_unsafe_ops and (objection := safety.objection(model, runs_signatures=True)):
             raise Undecided(objection)
         custom_ops = custom_op_defs(model, self.module.graph)
-        return tensorflow_runner(write_files(model, self.scratch, custom_ops, as_graph_def=True))
+        return tensorflow_runner(write_files(with_channels_last(model), self.scratch, custom_ops, as_graph_def=True))
 
     def reference(self, signatures: dict[str, Signature], given: list[Feed]) -> Reference:
         """`signatures` are the result's, whose shapes may be narrower. Raises Undecided."""
