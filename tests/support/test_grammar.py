@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tensorflow.core.framework import types_pb2
 
 from tfrewrite import GraphImportConfig, UsageError
 
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.quick
     [
         ("?,28,28:*:", ((None, 28, 28), None, ())),
         ("[-1, 2] : (None,) : []", ((None, 2), (None,), ())),
+        ("1,,1: , :,2", ((1, 1), (), (2,))),
         ("'0,1:2:3,'", ((0, 1), (2,), (3,))),
     ],
 )
@@ -34,7 +36,8 @@ def test_types():
         ({"input_data_types": "DT_INVALID"}, "DT_INVALID is not a type"),
         ({"input_shapes": "1,x"}, "'x'"),
         ({"input_shapes": "1,-2"}, "'-2'"),
-        ({"input_shapes": "1,,2"}, "'1,,2'"),
+        ({"constant_inputs": "a=1,b="}, "NAME=VALUE"),
+        ({"constant_inputs": "a=1,a=2"}, "'a' is repeated"),
         ({"input_shapes": "*,2"}, r"'\*'"),
         ({"input_shape": "1"}, "Did you mean 'input_shapes'"),
     ],
@@ -55,3 +58,13 @@ def test_str_shows_every_field():
 def test_printed_shapes_parse_back(shapes):
     text = str(GraphImportConfig(input_shapes=tuple(shapes))).split("input_shapes: ")[1].splitlines()[0]
     assert GraphImportConfig.from_flags(input_shapes=text).input_shapes == tuple(shapes)
+
+
+def test_every_type_of_tensorflow_is_known():
+    for name in set(types_pb2.DataType.keys()) - {"DT_INVALID"}:
+        assert GraphImportConfig.from_flags(input_data_types=name).input_data_types == (name.removesuffix("_REF"),)
+
+
+def test_constants():
+    config = GraphImportConfig.from_flags(constant_inputs="training=false, a/b:1 = [[1,2], [3,4]],rate=16000,")
+    assert config.constant_inputs == (("training", "false"), ("a/b:1", "[[1,2], [3,4]]"), ("rate", "16000"))

@@ -17,7 +17,7 @@ from tfrewrite.ir.module import Module
 from tfrewrite.ir.printer import print_body
 from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context, Pass
-from tfrewrite.passes.control_flow.branches import cases_to_ifs
+from tfrewrite.passes.control_flow.branches import cases_to_ifs, fold_constant_branches
 from tfrewrite.passes.control_flow.pinning import pin_batch
 from tfrewrite.passes.control_flow.validating import validate_shapes
 from tfrewrite.passes.legacy import upgrade_legacy
@@ -73,6 +73,7 @@ PASSES = (
     Pass(inline_calls_with_lists, needs_facts=False),
     Pass(inline_calls_in_loops, when=_optimizes, needs_facts=False),
     Pass(cases_to_ifs, needs_facts=False),
+    Pass(fold_constant_branches, when=lambda context: context.config.constant_inputs, keeps_facts=True),
     Pass(validate_shapes, keeps_facts=True),
     Pass(apply_replacements, when=lambda context: context.options.replacements),
     Pass(refine_modules, keeps_facts=True),

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrewrite.ir import journal
 from tfrewrite.ir.graph import Body, Node, Value
-from tfrewrite.ir.traits import CALLS, CASES, IFS, LOOPS, READ_VARIABLES, is_list_op, takes_reference
+from tfrewrite.ir.traits import CALLS, CASES, IFS, LOOPS, READ_ONLY, is_list_op, takes_reference
 from tfrewrite.support import tf_private
 from tfrewrite.support.shapes import Shape
 
@@ -120,7 +120,7 @@ def keep_slots(node: Node, operand_slots: Sequence[int], result_slots: Sequence[
         body.result_ports = [body.result_ports[slot] for slot in result_slots if slot < len(body.result_ports)]
 
 
-def has_effects(node: Node, harmless: Collection[str] = READ_VARIABLES) -> bool:
+def has_effects(node: Node, harmless: Collection[str] = READ_ONLY) -> bool:
     """Whether running the node may matter apart from its outputs. An unknown op may."""
     if node.bodies:
         return any(has_effects(inner, harmless) for body in node.bodies for inner in body.nodes.values())

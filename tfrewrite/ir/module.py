@@ -60,6 +60,8 @@ class Module:
     """Each input whose shape the flags narrowed, as text."""
     has_new_interface: bool = False
     """Whether the flags cut a SavedModel elsewhere than at its signatures."""
+    has_lost_inputs: bool = False
+    """Whether an input of the model became a constant, or was dropped since nothing reads it."""
     has_lowered_lists: bool = False
     conflicts: dict[Node, str] = field(default_factory=dict)
     """The nodes that cannot run with the shapes that were last inferred, and why."""

@@ -21,6 +21,7 @@ VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 READ_VARIABLES = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarHandleOp", "VarIsInitializedOp"}
 )
+READ_ONLY = READ_VARIABLES | {"LookupTableFindV2", "LookupTableSizeV2"}
 """Marked stateful, but dropping one changes nothing else."""
 
 _WRITING_PREFIXES = ("Assign", "ResourceScatter", "ResourceApply", "ResourceSparseApply", "ResourceStridedSliceAssign")

@@ -16,6 +16,7 @@ from tfrewrite.frontend.formats import saving
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
+from tfrewrite.runtimes.foreign_specs import without_foreign_specs
 from tfrewrite.support import tf_private
 
 _ATTR_KINDS = {"s": "string", "i": "int", "f": "float", "b": "bool", "type": "type", "shape": "shape"}
@@ -44,7 +45,7 @@ def write_files(
     if as_graph_def and not model.saved_model:
         saving.write_graph_def(model.graph_def, path)
         return ModelFiles(str(path), None, model.signatures, custom_ops)
-    saving.write_saved_model(model, path, link_files=True)
+    saving.write_saved_model(without_foreign_specs(model), path, link_files=True)
     if not model.saved_model:
         return ModelFiles(str(path), ("serve",), model.signatures, custom_ops)
     meta_graph = model.saved_model.meta_graph

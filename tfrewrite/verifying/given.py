@@ -55,7 +55,7 @@ def _arrays(source: Any, flag: str) -> Mapping[str, Any]:
     if isinstance(source, Mapping):
         return source
     try:
-        with zipfile.ZipFile(source) as archive:
+        with zipfile.ZipFile(source := os.path.expanduser(source)) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
         if size > MAX_FILE_BYTES:
             raise ValueError(f"it unpacks to {size:,} bytes, and the limit is 2 GiB")

@@ -42,7 +42,8 @@ def untouched(source: Model, module: Module) -> Model | None:
         if None in (*inputs.values(), *outputs.values()):
             return None
         signatures[key] = Signature(inputs, outputs, signature.controls)  # type: ignore[arg-type]
-    return None if {"_Arg", "LegacyFedInput"} & set(ops.values()) else replace(source, signatures=signatures)
+    is_changed = module.has_lost_inputs or {"_Arg", "LegacyFedInput"} & set(ops.values())
+    return None if is_changed else replace(source, signatures=signatures)
 
 
 @dataclass(frozen=True)

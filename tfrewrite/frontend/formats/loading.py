@@ -11,11 +11,20 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
-from tfrewrite.frontend.formats import in_memory, keras_files, parsing, recognising, saved_files, saved_model, searching
+from tfrewrite.frontend.formats import (
+    archives,
+    in_memory,
+    keras_files,
+    parsing,
+    recognising,
+    saved_files,
+    saved_model,
+    searching,
+)
 from tfrewrite.ir.model import Model
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
-from tfrewrite.support.diagnostics import ModelError, UsageError
+from tfrewrite.support.diagnostics import Error, ModelError, UsageError
 
 
 def load(source: Any, config: GraphImportConfig, seconds: float = Options.time_limit) -> Model:
@@ -24,7 +33,7 @@ def load(source: Any, config: GraphImportConfig, seconds: float = Options.time_l
         if not os.fspath(source) or "\0" in os.fsdecode(source):
             raise UsageError(f"{os.fspath(source)!r} is no path of a model.")
         try:
-            return _load_path(Path(source), config, seconds)
+            return _load_path(Path(os.path.expanduser(source)), config, seconds)
         except OSError as error:
             raise ModelError(f"Cannot read '{error.filename or source}': {error.strerror or error}.") from error
     if isinstance(source, GraphDef):
@@ -41,6 +50,8 @@ def _load_path(path: Path, config: GraphImportConfig, seconds: float) -> Model:
         raise ModelError(f"'{path}' {recognising.CHECKPOINT}")
     if (suffix := keras_files.suffix_of(path)) is not None:
         return _load_exported(keras_files.export(path, suffix, seconds), path, config)
+    if archives.is_archive(path):
+        return _load_archive(path, config, seconds)
     if not path.is_dir():
         return _load_file(path, config)
     if file := searching.saved_model_file(path):
@@ -52,6 +63,23 @@ def _load_path(path: Path, config: GraphImportConfig, seconds: float) -> Model:
     if len(versions) > 1:
         names = ", ".join(version.name for version in versions)
         model.warnings += (f"'{path}' holds the versions {names}. The newest is used; name another's folder for it.",)
+    return model
+
+
+def _load_archive(path: Path, config: GraphImportConfig, seconds: float) -> Model:
+    folder = tempfile.TemporaryDirectory(prefix="tfrewrite-")
+    try:
+        inside, warning = archives.unpack(path, Path(folder.name))
+        if archives.is_archive(inside) and keras_files.suffix_of(inside) is None:
+            raise ModelError(f"'{path}' holds another archive. Unpack it, and name the model in it.")
+        model = _load_path(inside, config, seconds)
+    except BaseException as error:
+        folder.cleanup()
+        if isinstance(error, Error):  # the temporary folder means nothing to the user
+            error.args = (str(error).replace(folder.name, str(path)),)
+        raise
+    model.path, model.scratch = path.absolute(), (folder, model.scratch)
+    model.warnings += (warning,) if warning else ()
     return model
 
 

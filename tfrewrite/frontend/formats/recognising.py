@@ -21,7 +21,7 @@ META_GRAPH = (
     "tf.compat.v1.saved_model.simple_save; or freeze it with freeze_graph."
 )
 LFS_POINTER = "is a Git LFS pointer, not the file itself. Run 'git lfs pull'."
-_ARCHIVE = "is an archive or a compressed file. Unpack it, and name the model in it."
+_ARCHIVE = "is an archive or a compressed file, and no .zip or .tar.gz. Unpack it, and name the model in it."
 _LFS_START = b"version https://git-lfs"
 _TABLE_END = bytes.fromhex("57fb808b247547db")
 _BY_START = {
@@ -54,14 +54,16 @@ def describe(file: Path, data: bytes) -> str | None:
     if data.endswith(_TABLE_END) or re.search(r"\.data-\d+-of-\d+$", file.name):
         return CHECKPOINT
     try:
-        if _is_onnx(data):
+        if {(2, 0), (3, 0)} <= (fields := _fields(data)) and max(fields)[0] < 10:
+            return "is a SavedModel's fingerprint. Name the folder that it lies in."
+        if {(1, 0), (7, 2)} <= fields:  # an ONNX ModelProto has a number as field 1 and its graph as field 7
             return "is an ONNX model. tfrewrite reads TensorFlow models only."
         return META_GRAPH if meta_graph_pb2.MetaGraphDef.FromString(data).graph_def.node else None
     except message.DecodeError:
         return None
 
 
-def _is_onnx(data: bytes) -> bool:
-    """An ONNX ModelProto has a number as field 1 and its graph as field 7."""
+def _fields(data: bytes) -> set[tuple[int, int]]:
+    """The number and wire type of each field of any proto."""
     fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(data))
-    return {(1, 0), (7, 2)} <= {(field.field_number, field.wire_type) for field in fields}
+    return {(field.field_number, field.wire_type) for field in fields}

@@ -11,6 +11,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tfrewrite.ir import attrs
 from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.ir.module import Port, Signature, split_tensor_name
+from tfrewrite.support.config.grammar import split_names
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.diagnostics import ModelError
 
@@ -19,9 +20,11 @@ def select(proto: Any, folder: Path, config: GraphImportConfig) -> Model:
     meta_graph = _select_meta_graph(proto, config.saved_model_tag_set)
     keys = sorted(key for key in meta_graph.signature_def if not key.startswith("__saved_model_"))
     if wanted := config.saved_model_signature_key:
-        if wanted not in keys:
-            raise ModelError(f"The model has no signature '{wanted}'. It has: {', '.join(keys) or 'none'}.")
-        keys = [wanted]
+        chosen = [wanted] if wanted in keys else list(dict.fromkeys(split_names(wanted)))
+        for key in chosen or [wanted]:
+            if key not in keys:
+                raise ModelError(f"The model has no signature '{key}'. It has: {', '.join(keys) or 'none'}.")
+        keys = chosen
     if not keys and not config.output_arrays:
         raise ModelError("The SavedModel has no signature. Save it with one, or name --output_arrays.")
     keys.sort(key=lambda key: key != "serving_default")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from tensorflow.core.framework import types_pb2
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfrewrite.frontend.importer import defaults
+from tfrewrite.frontend.importer.constant_inputs import make_constant
 from tfrewrite.frontend.importer.cutting import cut, placeholder_for
 from tfrewrite.ir import calls, copying
 from tfrewrite.ir.facts import Fact, compatible, refine_shape
@@ -40,12 +42,31 @@ class Binder:
         for inputs, _ in found.values():
             for value in inputs.values():
                 self._module.pin(tensor_name(value), value)
+        if self._config.constant_inputs:
+            self._make_constants(found)
         if found and self._keeps_interface(found.values()):
             self._bind_signatures(found, model)
         else:
             key = next(iter(found), self._config.graph_func_name)
             self._module.has_new_interface = model.saved_model is not None
             self._bind_arrays(key, *found.get(key, ({}, {})))
+
+    def _make_constants(self, found: dict[str, tuple[_Named, _Named]]) -> None:
+        """For the first signature, which is the one that a new interface is made from."""
+        module, (inputs, outputs) = self._module, next(iter(found.values()), ({}, {}))
+        module.has_lost_inputs = True
+        module.public_functions = frozenset()  # they would have to take any value
+        given = dict(self._config.constant_inputs)
+        if both := [name for name in given if name in self._config.input_arrays]:
+            raise UsageError(f"'{both[0]}' is in --input_arrays and in --constant_inputs. Keep one.")
+        self._expose(list(given), {**inputs, **outputs}, outputs)
+        for name, text in given.items():
+            value = self._find("--constant_inputs", name, inputs)
+            if value in outputs.values():
+                raise ModelError(f"--constant_inputs: '{name}' is an output.")
+            for key in [key for key, each in inputs.items() if each is value]:
+                del inputs[key]
+            make_constant(module, value, name, text)
 
     def _tensors(self, ports: dict[str, Port]) -> _Named:
         return {key: self._find("The signature", port.tensor, {}) for key, port in ports.items()}
@@ -56,7 +77,7 @@ class Binder:
         is_known = all(any(_lookup(name, inputs) for inputs, _ in sides) for name in config.input_arrays)
         wanted = [{_lookup(name, outputs) for name in config.output_arrays} for _, outputs in sides]
         is_all = not config.output_arrays or any(names == set(outputs) for names, (_, outputs) in zip(wanted, sides))
-        return is_known and is_all and not config.control_output_arrays
+        return is_known and is_all and not config.control_output_arrays and not config.constant_inputs
 
     def _bind_signatures(self, found: dict[str, tuple[_Named, _Named]], model: Model) -> None:
         arrays = input_arrays(self._config, list(next(iter(found.values()))[0]))
@@ -80,7 +101,10 @@ class Binder:
     def _bind_arrays(self, key: str, known_inputs: _Named, known_outputs: _Named) -> None:
         config, module = self._config, self._module
         self._expose([*config.input_arrays, *config.output_arrays], {**known_inputs, **known_outputs}, known_outputs)
-        outputs = {name: self._find("--output_arrays", name, known_outputs) for name in config.output_arrays}
+        outputs: _Named = {}
+        for name in config.output_arrays:  # one that is named twice keeps both its places
+            free = (each for n in itertools.count() if (each := f"{name}_{n}" if n else name) not in outputs)
+            outputs[next(free)] = self._find("--output_arrays", name, known_outputs)
         controls = [
             self._node("--control_output_arrays", name.removeprefix("^")) for name in config.control_output_arrays
         ]

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfrewrite.frontend.importer import meta_graph
 from tfrewrite.frontend.importer.binding import Binder
 from tfrewrite.frontend.importer.defaults import unfetchable_nodes
+from tfrewrite.frontend.importer.leftovers import drop_unread_inputs, drop_unread_tables, loosen_functions
 from tfrewrite.frontend.importer.unfrozen import check_frozen
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.model import Model
@@ -30,6 +31,12 @@ def import_model(model: Model, config: GraphImportConfig, single_batch: bool = F
     if not config.prune_unused_nodes:
         _pin_unread_nodes(module, unfetchable_nodes(module.graph) if config.upgrade_legacy else set())
     reader.expand(module.graph.ordered(module.roots()))
+    if module.has_new_interface and config.prune_unused_nodes:
+        loosen_functions(module)
+        remove_dead_code(module.graph)
+        drop_unread_tables(module)
+        if not config.input_arrays:
+            drop_unread_inputs(module)
     remove_dead_code(module.graph)
     if not saved:
         check_frozen(module)

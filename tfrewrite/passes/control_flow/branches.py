@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 from tfrewrite.ir import calls, copying, traits
+from tfrewrite.ir.analysis.constants import Constants
 from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.facts import Fact
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.cleanup.dead_code import remove_dead_code
+from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.passes.context import Context
 
 
-def fold_known_branches(module: Module) -> bool:
+def fold_known_branches(module: Module, constants: Constants | None = None) -> bool:
     """With pinned shapes the side not taken may be invalid, and TensorFlow would refuse to load it."""
     folded = False
     for node in reversed(module.editable()):  # inner ones first, since inlining copies them
         if node.bodies and calls.first_operand(node):
             choice = node.inputs[0].fact
+            if constants and not choice.is_constant and (array := constants.array(node.inputs[0])) is not None:
+                choice = Fact(array.shape, (int(array),) if array.dtype.kind in "bi" and not array.shape else None)
             if choice.dims == () and isinstance(choice.scalar, int):
                 index = int(not choice.scalar) if node.op in traits.IFS else choice.scalar
                 copying.inline(node, node.bodies[index if 0 <= index < len(node.bodies) else -1])
                 folded = True
     return folded
+
+
+def fold_constant_branches(module: Module, context: Context) -> bool:
+    """The branches that --constant_inputs rules out, by way of float arithmetic too, as in `keep_prob < 1`."""
+    changed = False
+    while fold_known_branches(module, Constants(calls.outermost, context.options.time_limit)):
+        remove_dead_code(module.graph)
+        update_facts(module)
+        changed = True
+    return changed
 
 
 def cases_to_ifs(module: Module, context: Context) -> bool:

@@ -70,7 +70,7 @@ def text(name: str, value: Any) -> str:
 def path(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"--{name} takes a path, not {value!r}.")
-    return os.fspath(value)
+    return os.path.expanduser(value)
 
 
 def listed(name: str, value: Any) -> tuple[Any, ...]:

@@ -13,6 +13,7 @@ _TYPES = (
     *("FLOAT", "DOUBLE", "HALF", "BFLOAT16", "COMPLEX64", "COMPLEX128", "BOOL", "STRING", "RESOURCE", "VARIANT"),
     *("INT4", "INT8", "INT16", "INT32", "INT64", "UINT4", "UINT8", "UINT16", "UINT32", "UINT64"),
     *("QINT8", "QINT16", "QINT32", "QUINT8", "QUINT16", "FLOAT8_E5M2", "FLOAT8_E4M3FN"),
+    *("INT2", "UINT2", "FLOAT8_E4M3FNUZ", "FLOAT8_E4M3B11FNUZ", "FLOAT8_E5M2FNUZ", "FLOAT4_E2M1FN"),
 )
 _TYPE_ALIASES = {"FLOAT16": "HALF", "FLOAT32": "FLOAT", "FLOAT64": "DOUBLE", "QUANTIZED_UINT8": "UINT8"}
 
@@ -37,6 +38,18 @@ def parse_names(flag: str, text: str) -> tuple[str, ...]:
     return names
 
 
+def parse_constants(text: str) -> tuple[tuple[str, str], ...]:
+    """Each name with the text of its value, which may be a list in brackets."""
+    pairs = [
+        entry.partition("=") for entry in re.split(r",(?=[^,\[\]=]+=)", _unwrap(text).rstrip(", ")) if entry.strip()
+    ]
+    for name, sign, value in pairs:
+        if not name.strip() or not value.strip():
+            raise UsageError(f"--constant_inputs takes NAME=VALUE, with commas between, and not '{name}{sign}{value}'.")
+    parse_names("constant_inputs", ",".join(name for name, _, _ in pairs))
+    return tuple((name.strip(" ,"), value.strip().strip("'\"")) for name, _, value in pairs)
+
+
 def parse_types(text: str) -> tuple[str | None, ...]:
     """Canonical names such as DT_FLOAT. None stands for the graph's own type."""
     text = _unwrap(text)
@@ -46,7 +59,7 @@ def parse_types(text: str) -> tuple[str | None, ...]:
 def _parse_type(entry: str) -> str | None:
     if not entry:
         return None
-    name = entry.upper().removeprefix("TF.").removeprefix("DT_")
+    name = entry.upper().removeprefix("TF.").removeprefix("DT_").removesuffix("_REF")
     name = _TYPE_ALIASES.get(name, name)
     if name == "INVALID":
         raise UsageError("--input_data_types: DT_INVALID is not a type. Leave the entry empty to use the graph's type.")
@@ -66,7 +79,7 @@ def _parse_shape(entry: str) -> Shape:
         return None
     if not entry:
         return ()
-    return tuple(_parse_dimension(size.strip(), entry) for size in entry.removesuffix(",").split(","))
+    return tuple(_parse_dimension(size.strip(), entry) for size in entry.split(",") if size.strip())
 
 
 def _parse_dimension(size: str, entry: str) -> int | None:

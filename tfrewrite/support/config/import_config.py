@@ -47,8 +47,13 @@ class GraphImportConfig:
         "One shape for each input, as in '?,28,28:*:'. ? is any size, * any rank, empty a scalar.",
         lambda name, value: grammar.parse_shapes(text(name, value)),
     )
+    constant_inputs: tuple[tuple[str, str], ...] = _flag(
+        "Inputs or tensors that become constants, as in training=false,rate=16000.",
+        lambda name, value: grammar.parse_constants(text(name, value)),
+    )
     output_arrays: tuple[str, ...] = _flag(
-        "What must be computed. By default the signature's outputs, or the nodes that nothing reads.", _names
+        "What must be computed. By default the signature's outputs, or the nodes that nothing reads.",
+        lambda name, value: grammar.split_names(text(name, value)),
     )
     control_output_arrays: tuple[str, ...] = _flag("Nodes that must run.", _names)
     prune_unused_nodes: bool = switch("Import", "Drop what the outputs do not need.", True)
@@ -65,7 +70,9 @@ class GraphImportConfig:
     saved_model_tag_set: tuple[str, ...] = _flag(
         "The MetaGraph's tags, with commas. By default the only MetaGraph, or serve.", _names
     )
-    saved_model_signature_key: str | None = _flag("Work on this signature only. By default on all.", text, None)
+    saved_model_signature_key: str | None = _flag(
+        "Work on these signatures only, with commas. By default on all.", text, None
+    )
 
     def __post_init__(self) -> None:
         if not self.graph_func_name:
@@ -101,6 +108,8 @@ class GraphImportConfig:
                 continue
             if field.name == "input_shapes":
                 value = ":".join(map(format_shape, value))
+            elif field.name == "constant_inputs":
+                value = ",".join(map("=".join, value))
             elif isinstance(value, tuple):
                 value = ",".join(entry or "" for entry in value)
             lines.append(f"  {field.name}: {'(default)' if value in ('', None) else value}")
