@@ -181,9 +181,8 @@ def main() -> None:
         caught, missed, harmless = (
             sum(tally[kind, fate] for kind in kinds) for fate in ("caught", "missed", "harmless")
         )
-        print(
-            f"| {kinds[0] if len(kinds) == 1 else 'all'} | {caught + missed + harmless} | {caught + missed} | {caught} |"
-        )
+        label = kinds[0] if len(kinds) == 1 else "all"
+        print(f"| {label} | {caught + missed + harmless} | {caught + missed} | {caught} |")
 
 
 if __name__ == "__main__":

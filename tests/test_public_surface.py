@@ -16,14 +16,17 @@ NAMES = """Error GraphImportConfig MismatchError ModelError Report Result Unsupp
 to_tflite verify"""
 IMPORT_FLAGS = """input_arrays input_data_types input_shapes output_arrays control_output_arrays prune_unused_nodes
 upgrade_legacy restrict_functionalization_to_tpu_nodes convert_legacy_fed_inputs graph_as_function graph_func_name
-enable_shape_inference saved_model_tag_set saved_model_signature_key"""
+enable_shape_inference saved_model_tag_set saved_model_signature_key constant_inputs"""
 OPTIONS = """enable_dynamic_update_slice default_to_single_batch allow_tensorlist_pass_through keep_lstm_fusion
 optimize_loops narrow_float64 repair_ops quantize target supported_ops_file allow_ops time_limit verify verify_inputs
 rtol atol allow_unsafe_ops dump_ir save_failing_inputs replacements text_as_bytes
-unroll stream_frames calibration_inputs inference_input_type inference_output_type c_array"""
-COMMAND_FLAGS = (
-    "output output_file graph_def_file saved_model_dir keras_model_file check jobs report verbose help version"
-)
+unroll stream_frames calibration_inputs inference_input_type inference_output_type c_array
+allow_custom_ops inference_type mean_values std_dev_values default_ranges_min default_ranges_max"""
+COMMAND_FLAGS = """output output_file graph_def_file saved_model_dir keras_model_file check jobs report verbose help
+version target_ops post_training_quantize quantize_weights quantize_to_float16 output_format enable_v1_converter
+experimental_select_user_tf_ops experimental_new_converter experimental_new_quantizer drop_control_dependency
+reorder_across_fake_quant change_concat_input_ranges custom_opdefs dump_graphviz_dir dump_graphviz_video
+conversion_summary_dir"""
 KEYS = {
     "model": "path status target inputs outputs rewritten unsupported verification warnings repairs message",
     "inputs": "name dtype shape",

@@ -39,7 +39,7 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a GraphDef for `.pb` and `.pbtxt`, the converted model for `.tflite`, and otherwise a SavedModel."""
         self._wants_flatbuffer |= is_tflite_path(Path(path)) and bool(self._stages.target.convert)
-        output.write(self._stages, Path(path))
+        output.write(self._stages, Path(path).expanduser(), is_tflite_path(Path(path)))
 
 
 def rewrite(model: Any, config: GraphImportConfig | None = None, **options: Any) -> Result:

@@ -32,7 +32,8 @@ def findings_for_all(command: Command) -> list[Findings]:
 
 def _models_in(path: str) -> list[str]:
     """A folder with no model in it stands for itself, so that it is reported."""
-    return (searching.find_models(path) if os.path.isdir(path) else []) or [path]
+    folder = os.path.expanduser(path)
+    return (searching.find_models(folder) if os.path.isdir(folder) else []) or [path]
 
 
 def _check_many(models: list[str], command: Command) -> list[Findings]:

@@ -11,10 +11,11 @@ from typing import Any
 from absl import flags
 
 from tfrewrite import targets
-from tfrewrite.cli import flagfiles
-from tfrewrite.frontend.formats.suffixes import is_tflite_path
+from tfrewrite.cli import converter_flags, flagfiles
+from tfrewrite.cli.converter_flags import ConverterFlags
+from tfrewrite.frontend.formats.suffixes import is_graph_def_path, is_tflite_path, misleading_suffix
 from tfrewrite.report import FORMATS
-from tfrewrite.support.config.declaring import flag, flags_of, one_of, parse_all, switch, text
+from tfrewrite.support.config.declaring import flag, flags_of, one_of, parse_all, path, switch, text
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options, read_supported_ops
 from tfrewrite.support.diagnostics import UsageError, suggest
@@ -24,11 +25,11 @@ usage: tfrewrite MODEL --output=PATH [flags]   rewrite, check the result, write 
        tfrewrite MODEL [flags]                 the same, but write nothing
        tfrewrite --check MODEL...              check models as they are; a folder is searched for models
 
-MODEL is a SavedModel, a binary or text GraphDef, or a .keras or .h5 file. A switch is turned off as --noNAME.
---flagfile=FILE reads more flags, one a line.
+MODEL is a SavedModel, a binary or text GraphDef, a .keras or .h5 file, or a .zip or .tar.gz that holds one.
+A switch is turned off as --noNAME. --flagfile=FILE reads more flags, one a line.
 Exit codes: 0 ok, 1 unsupported or incomplete, 2 bad flags or model, 3 mismatch, 4 a bug in tfrewrite."""
 
-_GROUPS = ("Files", "Import", "Rewrite", "Device", "Check", "Verify", "Other")
+_GROUPS = ("Files", "Import", "Rewrite", "Device", "Check", "Verify", "As in tflite_convert", "Other")
 
 
 def _job_count(name: str, value: str) -> int:
@@ -44,11 +45,16 @@ class Command:
     models: list[str]
     config: GraphImportConfig
     options: Options
+    warnings: tuple[str, ...] = ()
+    writes_flatbuffer: bool = False
+    """Whether `output` is to be the converted model."""
 
     output: str | None = flag(
-        "Files", "Where to write: *.tflite for the flatbuffer, *.pb or *.pbtxt for a GraphDef, else a SavedModel.", text
+        "Files", "Where to write: *.tflite for the flatbuffer, *.pb or *.pbtxt for a GraphDef, else a SavedModel.", path
     )
-    output_file: str | None = flag("Files", "The same as --output, as in tflite_convert.", text)
+    output_file: str | None = flag(
+        "Files", "As --output, but a name with any other suffix gets the flatbuffer too.", path
+    )
     graph_def_file: str | None = flag("Files", "The same as MODEL, as in tflite_convert.", text)
     saved_model_dir: str | None = flag("Files", "The same as MODEL, as in tflite_convert.", text)
     keras_model_file: str | None = flag("Files", "The same as MODEL, as in tflite_convert.", text)
@@ -60,7 +66,7 @@ class Command:
     version: bool = switch("Other", "Show the version.")
 
 
-_FLAGS = {**flags_of(Command), **flags_of(GraphImportConfig), **flags_of(Options)}
+_FLAGS = {**flags_of(Command), **flags_of(GraphImportConfig), **flags_of(Options), **flags_of(ConverterFlags)}
 
 
 def help_text() -> str:
@@ -81,7 +87,7 @@ def help_text() -> str:
 def parse(argv: list[str]) -> Command:
     values = _define()
     try:
-        models = values(["tfrewrite", *flagfiles.expand(argv)])[1:]
+        models = values(["tfrewrite", *converter_flags.with_words_joined(flagfiles.expand(argv))])[1:]
     except flags.UnrecognizedFlagError as error:
         raise UsageError(f"Unknown flag --{error.flagname}.{suggest(error.flagname, list(values))}") from None
     except flags.Error as error:
@@ -90,9 +96,15 @@ def parse(argv: list[str]) -> Command:
     def given(kind: type) -> dict[str, Any]:
         return {name: values[name].value for name in flags_of(kind)}
 
-    config, options = GraphImportConfig.from_flags(**given(GraphImportConfig)), Options.from_keywords(given(Options))
+    keywords, warnings = converter_flags.translate(given(ConverterFlags), given(Options))
+    config, options = GraphImportConfig.from_flags(**given(GraphImportConfig)), Options.from_keywords(keywords)
     command = Command(models=models, config=config, options=options, **parse_all(Command, given(Command), "flag"))
     command = _without_aliases(command)
+    if command.output:
+        is_converter_line = any(value is not None for value in given(ConverterFlags).values())
+        command = replace(command, writes_flatbuffer=_names_flatbuffer(command, is_converter_line))
+        warnings += filter(None, [None if command.writes_flatbuffer else misleading_suffix(Path(command.output or ""))])
+    command = replace(command, warnings=tuple(warnings))
     if not command.help and not command.version:
         _validate(command)
     return command
@@ -119,6 +131,14 @@ def _without_aliases(command: Command) -> Command:
     return replace(command, models=[*command.models, *named], output=output)
 
 
+def _names_flatbuffer(command: Command, is_converter_line: bool) -> bool:
+    """tflite_convert writes the flatbuffer under any name. One that looks like a folder's or a GraphDef's is spared."""
+    output = Path(command.output or "")
+    if is_tflite_path(output) or not command.output_file or is_graph_def_path(output) or output.is_dir():
+        return is_tflite_path(output)
+    return is_converter_line or output.suffix[1:].isalpha()
+
+
 def _validate(command: Command) -> None:
     options, output = command.options, command.output
     targets.require_known(options.target)
@@ -130,7 +150,7 @@ def _validate(command: Command) -> None:
         raise UsageError("--check writes nothing. Drop it, or drop --output.")
     if len(command.models) > 1 and not command.check:
         raise UsageError(f"Only --check takes several models, and {len(command.models)} were given: {command.models}.")
-    if options.quantize and output and not is_tflite_path(Path(output)):
+    if options.quantize and output and not command.writes_flatbuffer:
         raise UsageError("--quantize is for an --output that ends in .tflite.")
     if options.supported_ops_file is not None:
         read_supported_ops(options.supported_ops_file)

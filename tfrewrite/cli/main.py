@@ -54,6 +54,8 @@ def main(argv: list[str]) -> int:
         return 2
     if command.help or command.version:
         return _print(flags.help_text() if command.help else f"tfrewrite {tfrewrite.__version__}")
+    for warning in command.warnings:
+        _tell("warning", warning)
     try:
         with terminal.working(command.verbose):
             reports = dispatch.findings_for_all(command)

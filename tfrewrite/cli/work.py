@@ -11,7 +11,6 @@ from tfrewrite.cli.flags import Command
 from tfrewrite.driver import candidate, output
 from tfrewrite.driver.stages import Stages
 from tfrewrite.frontend.formats import saving
-from tfrewrite.frontend.formats.suffixes import is_tflite_path
 from tfrewrite.report.findings import Findings
 from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import Error, Refusal, first_line
@@ -40,13 +39,13 @@ def findings_for(model: str, command: Command) -> Findings:
 
 def _process(model: str, command: Command) -> Findings:
     path = None if command.output is None else Path(command.output)
-    for_flatbuffer = is_tflite_path(path) if path else bool(command.options.c_array)
+    for_flatbuffer = command.writes_flatbuffer if path else bool(command.options.c_array)
     if for_flatbuffer or command.options.quantize:
         output.require_converter(command.options)
     if path:
-        saving.check_destination(path, Path(model))
-        output.require_flatbuffer_path(command.options, path)
-    output.check_c_destination(command.options, Path(model))
+        saving.check_destination(path, Path(model).expanduser(), is_file=for_flatbuffer)
+        output.require_flatbuffer(command.options, for_flatbuffer)
+    output.check_c_destination(command.options, Path(model).expanduser())
     request = candidate.load(model, command.config, command.options)
     stages = Stages(candidate.as_it_is(request) if command.check else candidate.rewritten(request))
     findings = stages.findings(for_flatbuffer)
@@ -57,9 +56,10 @@ def _process(model: str, command: Command) -> Findings:
             findings, warnings=(*findings.warnings, _not_written(stages, findings) if error.report else str(error))
         )
     if path:
-        output.write(stages, path)
+        output.write(stages, path, for_flatbuffer)
     else:
         output.write_c_array(stages)
+    findings = replace(findings, written=output.sizes(command.options, path))
     if not for_flatbuffer and stages.check.ops_to_register:
         note = "The check is of tfrewrite's own .tflite file. The stock converter's may hold ops that the target lacks."
         return replace(findings, warnings=(*findings.warnings, note))

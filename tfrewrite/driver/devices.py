@@ -34,7 +34,9 @@ _MAX_MEASURED = 200
 
 def with_one_signature(model: Model, options: Options) -> Model:
     """Micro runs a file's first graph only, and states and calibration inputs belong to one signature."""
-    if len(model.signatures) < 2 or not (options.target == "micro" or options.stream_frames or options.is_integer):
+    if len(model.signatures) < 2 or not (
+        options.target == "micro" or options.stream_frames or options.has_integer_form
+    ):
         return model
     key, others = "serving_default", [key for key in model.signatures if key not in ("serving_default", "serve")]
     if key not in model.signatures:
@@ -103,8 +105,21 @@ def measured(
     except jobs.ChildFailed as failure:
         errors = f"it {failure}"
     outputs, fault = ((), errors) if isinstance(errors, str) else (errors, None)
-    source = "verify_inputs" if given else "calibration_inputs"
-    return Quantization(options.quantize or "", forms[-1][1].runtime, len(feeds), source, outputs, losses, fault)
+    source = "verify_inputs" if given else "calibration_inputs" if options.is_integer else "mean_values"
+    return Quantization(forms[-1][1].quantize or "", forms[-1][1].runtime, len(feeds), source, outputs, losses, fault)
+
+
+def over_input_ranges(feeds: Sequence[Feed], file: Flatbuffer) -> tuple[Feed, ...]:
+    """Feeds of the same shapes, whose numbers fill the range of each integer input."""
+    rng, inputs = np.random.default_rng(0), Program.of(flatbuffer.read(file.path)).inputs
+
+    def drawn(name: str, array: np.ndarray) -> np.ndarray:
+        if not (grid := inputs[name].grid):
+            return array
+        return grid.decode(rng.integers(np.iinfo(grid.dtype).min, np.iinfo(grid.dtype).max + 1, array.shape))
+
+    usable = (feed for feed in feeds if not feed.is_marginal)
+    return tuple(replace(feed, arrays={name: drawn(name, x) for name, x in feed.arrays.items()}) for feed in usable)
 
 
 def with_integers_judged(verification: Verification, measured: Quantization, options: Options) -> Verification:
@@ -118,9 +133,10 @@ def with_integers_judged(verification: Verification, measured: Quantization, opt
     for each in measured.outputs:
         if each.error > limit and (each.largest is None or options.atol is None or each.largest > options.atol):
             wider = "--quantize=int16x8, " * (options.quantize == "int8")
+            other = "other --calibration_inputs" if options.is_integer else "--quantize=int8 with --calibration_inputs"
             message = (
                 f"in {measured.runtime}, output '{each.name}' is off by {each.error:.1%}, more than {limit:.1%}. "
-                f"Try {wider}other --calibration_inputs, or a wider --rtol"
+                f"Try {wider}{other}, or a wider --rtol"
             )
             return replace(verification, status="mismatch", message=message)
     largest = max((each.largest or 0.0 for each in measured.outputs), default=0.0)
@@ -130,7 +146,7 @@ def with_integers_judged(verification: Verification, measured: Quantization, opt
 
 def integer_types(files: Sequence[Flatbuffer], options: Options) -> list[dict[str, str]]:
     """Those of the inputs and of the outputs, as the integer file has them."""
-    if not options.is_integer or not files:
+    if not options.has_integer_form or not files:
         return [{}, {}]
     program = Program.of(flatbuffer.read(files[-1].path))
     return [

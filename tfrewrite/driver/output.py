@@ -7,7 +7,7 @@ from pathlib import Path
 from tfrewrite.driver import devices
 from tfrewrite.driver.stages import Stages
 from tfrewrite.frontend.formats import freezing, saving
-from tfrewrite.frontend.formats.suffixes import is_graph_def_path, is_tflite_path
+from tfrewrite.frontend.formats.suffixes import is_graph_def_path
 from tfrewrite.ir.model import Model
 from tfrewrite.report.findings import Findings
 from tfrewrite.report.public import report_of
@@ -23,9 +23,10 @@ def require_converter(options: Options) -> None:
         raise UsageError(f"A .tflite file is for --target={' or '.join(able)}, not for {options.target_name}.")
 
 
-def require_flatbuffer_path(options: Options, path: Path) -> None:
-    if (options.is_integer or options.c_array) and not is_tflite_path(path):
-        raise UsageError(f"--{'c_array' if options.c_array else 'quantize'} is for an output that ends in .tflite.")
+def require_flatbuffer(options: Options, is_flatbuffer: bool) -> None:
+    if (options.has_integer_form or options.c_array) and not is_flatbuffer:
+        name = "c_array" if options.c_array else "quantize" if options.is_integer else "mean_values"
+        raise UsageError(f"--{name} is for an output that ends in .tflite.")
 
 
 def refusal(stages: Stages, for_flatbuffer: bool) -> Error | None:
@@ -61,12 +62,12 @@ def write_c_array(stages: Stages) -> None:
         devices.write_c_array(flatbuffer_of(stages), candidate.model, candidate.module, stages.device, stages.options)
 
 
-def write(stages: Stages, path: Path) -> None:
+def write(stages: Stages, path: Path, as_flatbuffer: bool) -> None:
     """Raises the refusal, if there is one."""
     model = stages.candidate.model
-    saving.check_destination(path, model)
-    require_flatbuffer_path(stages.options, path)
-    if is_tflite_path(path):
+    saving.check_destination(path, model, is_file=as_flatbuffer)
+    require_flatbuffer(stages.options, as_flatbuffer)
+    if as_flatbuffer:
         write_c_array(stages)
         saving.save_file(flatbuffer_of(stages), path, model)
         return
@@ -74,6 +75,12 @@ def write(stages: Stages, path: Path) -> None:
         raise error
     progress.step("writing")
     saving.save(freezing.freeze(model) if model.saved_model and is_graph_def_path(path) else model, path)
+
+
+def sizes(options: Options, path: Path | None) -> dict[str, int]:
+    """The bytes of each file or folder that a run has written."""
+    paths = [*filter(None, [path]), *devices.c_files(options)]
+    return {str(each): sum(f.stat().st_size for f in (each, *each.rglob("*")) if f.is_file()) for each in paths}
 
 
 def _failure(findings: Findings) -> Error:

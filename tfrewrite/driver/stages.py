@@ -22,6 +22,7 @@ from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import Blocker, UsageError
 from tfrewrite.support.shapes import TensorType
 from tfrewrite.targets import target_for
+from tfrewrite.targets.common.converting import is_allowed
 from tfrewrite.targets.common.subject import Subject
 from tfrewrite.targets.common.target import Check, Conversion, Flatbuffer
 from tfrewrite.verifying import examples, given, text
@@ -120,11 +121,18 @@ class Stages:
     @cached_property
     def _quantization(self) -> Quantization | None:
         files, runner = self.edited.flatbuffers, self.target.runner
-        if not self.options.is_integer or len(files) < 2 or self.check.blockers or self.check.stopped or not runner:
+        is_unfit = len(files) < 2 or self.check.blockers or self.check.stopped
+        if not self.options.has_integer_form or is_unfit or not runner:
             return None
         progress.step("measuring the integer model")
         forms = [(each.path, runner(each, self._subject)) for each in files]
-        return devices.measured(forms, self._subject, self._given_feeds, self.edited.losses)
+        subject = self._subject
+        if self.options.has_stated_ranges and not self._given_feeds:
+            try:
+                subject = replace(subject, examples=devices.over_input_ranges(self._reference.feeds, files[-1]))
+            except Undecided:  # the verification says why
+                return None
+        return devices.measured(forms, subject, self._given_feeds, self.edited.losses)
 
     @cached_property
     def device(self) -> Device:
@@ -134,7 +142,7 @@ class Stages:
     @cached_property
     def verification(self) -> Verification:
         runner, runnable = self.target.runner, () if self.check.blockers else self.edited.flatbuffers
-        exact = runnable[:1] if self.options.is_integer else runnable  # an integer model is held against the float one
+        exact = runnable[:1] if self.options.has_integer_form else runnable  # integers are held against floats
         runners, module = [runner(each, self._subject) for each in exact] if runner else [], self.candidate.module
         verification = verify(
             self._original,
@@ -192,7 +200,7 @@ class Stages:
             rewritten=dict(sorted(notes.rewritten.items())),
             repairs=tuple(repairs.values()),
             blockers=self._explained,
-            allowed=self.options.allow_ops,
+            allowed=(*self.options.allow_ops, *(e.op for e in self.check.blockers if is_allowed(e, self.options))),
             verification=verification,
             device=self.device,
             warnings=(*request.source.warnings, *notes.warnings, *evidence.warnings(status)),

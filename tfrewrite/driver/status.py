@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from tfrewrite.report.findings import Verification
 from tfrewrite.support.config.options import Options
+from tfrewrite.targets.common.converting import is_allowed
 from tfrewrite.targets.common.target import Check
 
 
 def failing(check: Check, options: Options) -> bool:
-    return any(each.op not in options.allow_ops for each in check.blockers)
+    return any(not is_allowed(each, options) for each in check.blockers)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ def derive_status(evidence: Evidence, options: Options) -> tuple[str, str | None
         return "unsupported", None
     if evidence.keeps_refused_list:  # --allow_ops has passed its ops
         return "unsupported", "a list remains. Pass --allow_tensorlist_pass_through"
-    if verification and evidence.gap and (evidence.requires_verification or not verification.does_result_run):
+    is_waived = options.allow_custom_ops and check.blockers and options.verify is None  # no runtime here has them
+    must_decide = verification and (evidence.requires_verification or not verification.does_result_run)
+    if evidence.gap and must_decide and not is_waived:
         return "incomplete", evidence.gap
     if check.doubt and not evidence.has_run_in_target:
         return "incomplete", check.doubt

@@ -93,6 +93,8 @@ class Findings:
     verification: Verification | None = None
     warnings: tuple[str, ...] = ()
     device: Device = Device()
+    written: Mapping[str, int] = field(default_factory=dict)
+    """The bytes of each file or folder."""
     is_bug: bool = False
 
     @property

@@ -20,6 +20,8 @@ from tfrewrite.support.tf_private import lite, registries
 class Settings:
     select_ops: bool = False
     quantize: str | None = None
+    custom_ops: bool = False
+    """Whether an op without a builtin is to be a custom op in the file, where it would be a Select TF op."""
 
 
 def convert(model: ModelFiles, settings: Settings, output: Path) -> Iterator[Reply]:
@@ -43,6 +45,8 @@ def convert(model: ModelFiles, settings: Settings, output: Path) -> Iterator[Rep
         if found:  # the messages know each node's name, where a tensor may have been named after an output
             is_told = messages.is_full_list(str(strict))
             yield Reply(messages.complaints_in(str(strict)) if is_told else tuple(found), flatbuffer=output)
+            if settings.custom_ops and (failure := _attempt(converter, output, settings.select_ops, custom=True)):
+                yield _from_error(failure)
     elif not messages.is_full_list(str(strict)):
         lite.keep_lists(converter)
         with_lists = _attempt(converter, output, flex=settings.select_ops)

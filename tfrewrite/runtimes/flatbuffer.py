@@ -61,6 +61,14 @@ def order_tensors(path: Path, orders: Mapping[str, tuple[Sequence[str], Sequence
             _sort(subgraph.OutputsAsNumpy(), signature.outputs, outputs)
 
 
+def name_tensors_as_signatures(path: Path) -> None:
+    model = read(path)
+    for signature in model.signatureDefs or ():
+        for entry in reversed([*(signature.inputs or ()), *(signature.outputs or ())]):  # of two names, the first stays
+            model.subgraphs[signature.subgraphIndex].tensors[entry.tensorIndex].name = entry.name
+    path.write_bytes(pack(model))
+
+
 def _sort(places: Any, entries: list[Any], names: Sequence[str]) -> None:
     indices = {entry.name.decode(): entry.tensorIndex for entry in entries}
     wanted = [indices[name] for name in names if name in indices]

@@ -24,6 +24,8 @@ class _Loaded:
     def __call__(self, feed: Feed) -> dict[str, Any]:
         is_alias = feed.signature == "serve" and "serve" not in self._interpreter.get_signature_list()
         key = "serving_default" if is_alias else feed.signature
+        if key not in self._interpreter.get_signature_list():  # the converter leaves out one that has no outputs
+            return {}
         runner = self._interpreter.get_signature_runner(key)
         arrays = {name: _for_litert(feed.arrays[name]) for name in runner.get_input_details()}
         try:

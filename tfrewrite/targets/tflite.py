@@ -20,7 +20,9 @@ def check(subject: Subject, conversion: Conversion) -> Check:
     reply = next((each for each in replies if each != Reply()), Reply())
     stopped = conversion.stopped or reply.stopped
     blockers = subject.blockers(conversion.complaints + reply.complaints, stopped)
-    return Check(blockers, stopped, reply.doubt or converting.platform_doubt(subject), reply.warning)
+    idle = ", ".join(f"'{key}'" for key, each in subject.module.signatures.items() if not each.outputs)
+    caveat = f"A .tflite file leaves out each signature that has no outputs: {idle}." if idle else None
+    return Check(blockers, stopped, reply.doubt or converting.platform_doubt(subject), reply.warning, caveat)
 
 
 def _try_in_litert(subject: Subject, flatbuffer: Flatbuffer, is_all_builtin: bool) -> Reply:

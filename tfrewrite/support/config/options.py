@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +16,7 @@ from tfrewrite.support.config.declaring import flag, listed, number, one_of, par
 from tfrewrite.support.diagnostics import UsageError
 
 _MAX_SECONDS = 10**7
+_CONVERTER = "As in tflite_convert"
 _INTERFACE_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
 """The kinds of integer model, and the types besides float32 that their inputs and outputs may have."""
 
@@ -48,6 +52,18 @@ def _interface_type(name: str, value: Any) -> str:
     """tflite_convert's words and TensorFlow's types will do."""
     word = str(getattr(value, "name", value)).lower().removeprefix("quantized_")
     return str(one_of("float32", "int8", "uint8", "int16")(name, "float32" if word == "float" else word))
+
+
+def _real(name: str, value: Any) -> float:
+    with contextlib.suppress(TypeError, ValueError):
+        if math.isfinite(parsed := float(value)):
+            return parsed
+    raise UsageError(f"--{name} takes numbers, not {value!r}.")
+
+
+def _reals(name: str, value: Any) -> tuple[float, ...]:
+    entries = grammar.split_names(value) if isinstance(value, str) else value
+    return tuple(_real(name, entry) for entry in (entries if isinstance(entries, Iterable) else [entries]))
 
 
 def _c_path(name: str, value: Any) -> str:
@@ -141,11 +157,45 @@ class Options:
         "Verify", "Load and run a model even if its ops write files, call Python or reach the network."
     )
 
+    allow_custom_ops: bool = switch(
+        _CONVERTER, "Keep each op that has no builtin as a custom op. The result cannot be verified in LiteRT."
+    )
+    inference_type: str = flag(
+        _CONVERTER,
+        "UINT8 or INT8: compute in integers, with the ranges of FakeQuant nodes.",
+        _interface_type,
+        "float32",
+    )
+    mean_values: tuple[float, ...] = flag(
+        _CONVERTER, "For each integer input, with commas: real = (integer - mean) / std_dev.", _reals, ()
+    )
+    std_dev_values: tuple[float, ...] = flag(_CONVERTER, "See --mean_values.", _reals, ())
+    default_ranges_min: float | None = flag(
+        _CONVERTER, "The range of a tensor that no FakeQuant node gives one.", _real
+    )
+    default_ranges_max: float | None = flag(_CONVERTER, "See --default_ranges_min.", _real)
+
     def __post_init__(self) -> None:
         if self.verify is False and self.verify_inputs:
             raise UsageError("--verify_inputs has no use with --noverify. Drop one of them.")
-        if conflict := next(self._device_conflicts(), None):
+        if conflict := next(itertools.chain(self._range_conflicts(), self._device_conflicts()), None):
             raise UsageError(conflict)
+
+    def _range_conflicts(self) -> Iterator[str]:
+        if len(self.mean_values) != len(self.std_dev_values) or any(each <= 0 for each in self.std_dev_values):
+            yield "--mean_values and --std_dev_values go together, with one for each input. A deviation is above 0."
+        low, high = self.default_ranges_min, self.default_ranges_max
+        if (low is None) != (high is None) or (low is not None and high is not None and low >= high):
+            yield "--default_ranges_min and --default_ranges_max go together, and the first is the smaller."
+        if self.inference_type != "float32" and not self.has_stated_ranges:
+            yield (
+                f"--inference_type={self.inference_type} needs --mean_values and --std_dev_values. "
+                "For a model without FakeQuant nodes, take --quantize=int8 with --calibration_inputs."
+            )
+        if self.has_stated_ranges and (self.is_integer or self.stream_frames or self.target != "tflite"):
+            yield "--mean_values is for --target=tflite, with no --calibration_inputs or --stream_frames."
+        if self.has_stated_ranges and "int16" in (self.inference_type, self.inference_input_type):
+            yield "--mean_values is for uint8 and int8. For int16, take --quantize=int16x8."
 
     def _device_conflicts(self) -> Iterator[str]:
         if self.is_integer and not self.calibration_inputs:
@@ -154,7 +204,7 @@ class Options:
             yield "--calibration_inputs is for --quantize=int8 or int16x8."
         for name in ("inference_input_type", "inference_output_type"):
             kinds = [kind for kind, types in _INTERFACE_TYPES.items() if getattr(self, name) in types]
-            if kinds and self.quantize not in kinds:
+            if kinds and self.quantize not in kinds and not (self.has_stated_ranges and "input" in name):
                 yield f"--{name}={getattr(self, name)} is for --quantize={kinds[0]}, with --calibration_inputs."
         if self.is_integer and self.target == "flex":
             yield f"--quantize={self.quantize} is for --target=tflite or micro: Select TF ops compute in floats."
@@ -170,12 +220,22 @@ class Options:
         return self.quantize in _INTERFACE_TYPES
 
     @property
+    def has_stated_ranges(self) -> bool:
+        """Whether the flags give the ranges of integers, as for tflite_convert, in place of a calibration."""
+        return bool(self.mean_values) and {self.inference_type, self.inference_input_type} != {"float32"}
+
+    @property
+    def has_integer_form(self) -> bool:
+        return self.is_integer or self.has_stated_ranges
+
+    @property
     def needs_plain_loops(self) -> bool:
         return bool(self.unroll or self.stream_frames or self.is_integer)
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
-        return cls(**parse_all(cls, keywords, "option"))
+        parsed = parse_all(cls, keywords, "option")
+        return cls(**{"inference_input_type": parsed.get("inference_type", "float32"), **parsed})
 
     @property
     def target_name(self) -> str:

@@ -1,0 +1,111 @@
+"""The flags that only tflite_convert has, and what each means in this tool's own terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tfrewrite.support.config import grammar
+from tfrewrite.support.config.declaring import flag, flags_of, switch, text
+from tfrewrite.support.diagnostics import UsageError
+
+_GROUP = "As in tflite_convert"
+_IDLE = "Has no effect."
+_OP_SETS: dict[str, dict[str, str]] = {
+    "TFLITE_BUILTINS": {},
+    "SELECT_TF_OPS": {"target": "flex"},
+    "TFLITE_BUILTINS_INT8": {"quantize": "int8"},
+    "EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8": {"quantize": "int16x8"},
+}
+_INSTEAD = {
+    "enable_v1_converter": "every kind of model takes every flag",
+    "experimental_new_converter": "there is only one converter",
+    "experimental_new_quantizer": "--quantize chooses how to quantize",
+    "drop_control_dependency": "the converter drops those that order nothing",
+    "reorder_across_fake_quant": "the converter no longer reads it",
+    "change_concat_input_ranges": "the converter no longer reads it",
+    "custom_opdefs": "a custom op's definition is taken from the model",
+    "dump_graphviz_dir": "--report=html draws the graph, and --dump_ir writes it after each pass",
+    "dump_graphviz_video": "--dump_ir writes the graph after each pass",
+    "conversion_summary_dir": "--report=html sums the conversion up",
+}
+_TAKE_A_WORD = ("--experimental_new_converter", "--experimental_new_quantizer", "--allow_custom_ops")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConverterFlags:
+    target_ops: str | None = flag(
+        _GROUP, "SELECT_TF_OPS is --target=flex, and TFLITE_BUILTINS_INT8 is --quantize=int8.", text
+    )
+    post_training_quantize: bool = switch(_GROUP, "The same as --quantize=dynamic_range.")
+    quantize_weights: bool = switch(_GROUP, "The same as --post_training_quantize.")
+    quantize_to_float16: bool = switch(_GROUP, "With --post_training_quantize, the same as --quantize=float16.")
+    output_format: str = flag(_GROUP, "Only TFLITE is taken.", text, "TFLITE")
+    experimental_select_user_tf_ops: str | None = flag(_GROUP, "Is refused. See --allow_custom_ops.", text)
+    enable_v1_converter: bool = switch(_GROUP, _IDLE)
+    experimental_new_converter: bool = switch(_GROUP, _IDLE)
+    experimental_new_quantizer: bool = switch(_GROUP, _IDLE)
+    drop_control_dependency: bool = switch(_GROUP, _IDLE)
+    reorder_across_fake_quant: bool = switch(_GROUP, _IDLE)
+    change_concat_input_ranges: str | None = flag(_GROUP, _IDLE, text)
+    custom_opdefs: str | None = flag(_GROUP, _IDLE, text)
+    dump_graphviz_dir: str | None = flag(_GROUP, _IDLE, text)
+    dump_graphviz_video: bool = switch(_GROUP, _IDLE)
+    conversion_summary_dir: str | None = flag(_GROUP, _IDLE, text)
+
+
+def with_words_joined(argv: list[str]) -> list[str]:
+    """Three of tflite_convert's switches take `true` or `false` as the next argument."""
+    joined: list[str] = []
+    for argument in argv:
+        if joined and joined[-1] in _TAKE_A_WORD and argument.lower() in ("true", "false"):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def translate(given: dict[str, Any], options: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The options with what the converter's flags add, and warnings. In both mappings None is a flag not given."""
+    unused = [name for name in flags_of(ConverterFlags) if name in _INSTEAD and given[name] is not None]
+    warnings = [f"--{name} has no effect: {_INSTEAD[name]}." for name in unused]
+    _refuse_what_cannot_be_done(given)
+    options = dict(options)
+    shrinks = given["post_training_quantize"] or given["quantize_weights"]
+    if given["quantize_to_float16"] and not shrinks:
+        warnings.append("--quantize_to_float16 has no effect without --post_training_quantize.")
+    if shrinks and options["inference_type"] and not options["inference_type"].upper().startswith("FLOAT"):
+        warnings.append("--post_training_quantize is for a float model, so --inference_type has no effect.")
+        options["inference_type"] = None
+    if options["mean_values"] and not options["inference_type"] and not options["inference_input_type"]:
+        warnings.append("--mean_values has no effect without --inference_input_type or --inference_type.")
+    meanings = list(_op_set_meanings(given["target_ops"] or ""))
+    if shrinks and not any(name == "quantize" for _, name, _ in meanings):
+        meanings.append(
+            ("post_training_quantize", "quantize", "float16" if given["quantize_to_float16"] else "dynamic_range")
+        )
+    for source, name, value in meanings:
+        if options[name] not in (None, value):
+            raise UsageError(f"--{source} means --{name}={value} here, and not {options[name]}. Drop one of them.")
+        options[name] = value
+    return options, warnings
+
+
+def _refuse_what_cannot_be_done(given: dict[str, Any]) -> None:
+    if (given["output_format"] or "TFLITE").upper() != "TFLITE":
+        raise UsageError("--output_format takes only TFLITE. To see the graph, pass --report=html.")
+    if given["experimental_select_user_tf_ops"]:
+        raise UsageError(
+            "--experimental_select_user_tf_ops needs the op's kernel, which cannot be loaded here. "
+            "Keep the op with --allow_custom_ops, or write it in TensorFlow for --replacements."
+        )
+
+
+def _op_set_meanings(target_ops: str) -> Iterator[tuple[str, str, str]]:
+    for op_set in grammar.split_names(target_ops):
+        if op_set not in _OP_SETS:
+            raise UsageError(
+                f"--target_ops takes {', '.join(_OP_SETS)}, not '{op_set}'. To check for StableHLO, see --target."
+            )
+        yield from (("target_ops", name, value) for name, value in _OP_SETS[op_set].items())
