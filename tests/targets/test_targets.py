@@ -1,3 +1,5 @@
+import shlex
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -144,16 +146,39 @@ def test_time_limit_is_incomplete():
 @pytest.mark.parametrize("side", ["--input_arrays", "--output_arrays"])
 def test_the_suggested_cut_converts(tmp_path, side):
     def before(x):
-        return tf.matmul(tf.strings.to_number(tf.strings.strip(x)), floats(2, 2))
+        return tf.matmul(tf.math.special.spence(tf.strings.to_number(x)), floats(2, 8))
 
     def after(x):
-        return tf.strings.as_string(tf.math.special.spence(tf.matmul(x, floats(2, 2))))
+        return tf.strings.as_string(tf.math.special.spence(tf.matmul(x, floats(2, 8))))
 
     program, dtype = (before, tf.string) if side == "--input_arrays" else (after, tf.float32)
     model = save_program(tmp_path / "m", program, x=tf.TensorSpec([None, 2], dtype))
     (hint,) = {entry["hint"] for entry in run_json(model)[1]["unsupported"]}
-    code, report = run_json(model, hint[hint.index(side) :], f"--output={tmp_path / 'cut.tflite'}")
+    assert side in hint and "100% of the weights" in hint
+    code, report = run_json(model, *shlex.split(hint[hint.index("--") :]), f"--output={tmp_path / 'cut.tflite'}")
     assert code == 0, report
+
+
+def test_a_switch_is_suggested_before_a_cut(tmp_path):
+    model = save_program(
+        tmp_path / "m",
+        lambda x: tf.matmul(tf.cast(tf.exp(x), "float32"), floats(2, 8)),
+        x=tf.TensorSpec([1, 2], "float64"),
+    )
+    report = run_json(model)[1]
+    assert report["suggested_flags"] == ["--narrow_float64"] and "the whole model" in report["unsupported"][0]["hint"]
+
+
+def test_a_cut_that_leaves_scraps_is_not_suggested(tmp_path):
+    def program(x):
+        return tf.sin(tf.math.special.spence(tf.matmul(tf.math.special.spence(tf.cos(x)), floats(2, 8))))
+
+    flags = run_json(save_program(tmp_path / "m", program, x=[1, 2]))[1]["suggested_flags"]
+    assert [flag.partition("=")[0] for flag in flags] == ["--input_arrays", "--output_arrays"]
+    report = run_json(
+        save_program(tmp_path / "n", lambda x: tf.sin(tf.map_fn(lambda row: program(row[None]), x)), x=[None, 2])
+    )[1]
+    assert "suggested_flags" not in report and "_arrays" not in report["unsupported"][0]["hint"]
 
 
 def test_custom_op_passes_through_and_can_be_allowed(tmp_path):

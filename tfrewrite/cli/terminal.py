@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column
 from rich.text import Text
 
 from tfrewrite.report.findings import Findings
@@ -14,6 +18,10 @@ from tfrewrite.report.text import printable, text_lines
 from tfrewrite.support import progress
 
 _STYLES = {None: "", "ok": "bold green", "incomplete": "bold yellow"}
+_STAGES = ("importing", "reading", "rewriting", "converting", "preparing", "running the o", "running the r", "writing")
+_OPENING_STEPS = ("importing TensorFlow", "reading", "unpacking", "rewriting")
+_SILENT_SECONDS = 30
+"""Bad input ends a run in its opening steps, and its error should then stand alone in the log."""
 
 
 def coloured_text(models: Sequence[Findings], verbose: bool) -> str:
@@ -27,16 +35,38 @@ def coloured_text(models: Sequence[Findings], verbose: bool) -> str:
 
 @contextlib.contextmanager
 def working(verbose: bool) -> Iterator[None]:
-    """Shows the logs with --verbose, and otherwise the current step if there is a terminal."""
+    """A terminal gets a bar with the current step. A log gets a line for each, and with --verbose all logs."""
     console = Console(stderr=True, force_terminal=sys.stderr.isatty())
-    if verbose or not console.is_interactive:
-        with progress.listening(None, sys.stderr.write if verbose else None):
-            yield
-        return
-    with console.status("starting") as status:
+    is_log = verbose or not console.is_interactive
+    with _lines() if is_log else _bar(console) as show, progress.listening(show, sys.stderr.write if verbose else None):
+        yield
+
+
+@contextlib.contextmanager
+def _lines() -> Iterator[Callable[[str], None]]:
+    start = time.monotonic()
+
+    def show(step: str) -> None:
+        if step not in _OPENING_STEPS or time.monotonic() - start > _SILENT_SECONDS:
+            print(f"tfrewrite: [{time.monotonic() - start:.0f} s] {printable(step)}", file=sys.stderr, flush=True)
+
+    yield show
+
+
+@contextlib.contextmanager
+def _bar(console: Console) -> Iterator[Callable[[str], None]]:
+    label = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
+    with Progress(SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), label, console=console, transient=True) as bar:
+        task = bar.add_task("starting", total=1)
 
         def show(step: str) -> None:
-            status.update(Text(printable(step), no_wrap=True, overflow="ellipsis"), spinner="dots")
+            done = max(bar.tasks[0].completed, _part_done(step))
+            bar.update(task, description=printable(step), completed=done, refresh=True)
 
-        with progress.listening(show, None):
-            yield
+        yield show
+
+
+def _part_done(step: str) -> float:
+    if counted := re.match(r"checking (\d+) of (\d+)", step):
+        return (int(counted[1]) - 1) / int(counted[2])
+    return next((place / len(_STAGES) for place, stage in enumerate(_STAGES) if step.startswith(stage)), 0.0)

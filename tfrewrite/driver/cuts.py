@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 
 from tfrewrite.ir import copying
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.ir.module import Module, tensor_name
+from tfrewrite.ir.module import Module
 from tfrewrite.support.diagnostics import Origin
 
 _MAX_NAMES = 6
@@ -17,25 +17,35 @@ _HEAVY = ("MatMul", "Conv", "Einsum", "XlaCallModule")
 _HEAVY_WEIGHT = 10_000
 
 
-def suggest_cuts(module: Module, origins: Collection[Origin]) -> dict[Origin, str]:
-    """A hint for each origin that a cut removes. `module` is a fresh import, and is used up."""
+@dataclass(frozen=True)
+class Cut:
+    """The tensors at which the model is to start and to end. An empty side stays as it is."""
+
+    inputs: tuple[Value, ...] = ()
+    outputs: tuple[Value, ...] = ()
+    other_inputs: Mapping[str, Value] = field(default_factory=dict)
+    """The model's own inputs that are still read behind `inputs`."""
+
+
+def cuts_around(module: Module, origins: Collection[Origin]) -> Iterator[Cut]:
+    """Each removes all of `origins`. `module` is a fresh import, and is used up."""
     signature = next(iter(module.signatures.values()))
     outputs = lambda: [module.tensor(port.tensor) for port in signature.outputs.values()]  # noqa: E731
     # As the import flags do when they name a node inside a call.
     copying.inline_calls(module.graph, module.graph.ordered(value.node for value in outputs()))
     nodes = module.graph.ordered(value.node for value in outputs())
-    inputs = {module.tensor(port.tensor).node for port in signature.inputs.values()}
-    cutter = _Cutter(nodes, inputs, outputs())
+    inputs = {name: module.tensor(port.tensor) for name, port in signature.inputs.items()}
+    cutter = _Cutter(nodes, {value.node for value in inputs.values()}, outputs())
     top = {node.origin: node for node in nodes}
-    holders = {origin: holder for origin in origins if (holder := _holder(origin, top))}
-    blockers = set(holders.values())
-    cuts = (cutter.cut_off_start, cutter.cut_off_end)
-    for cut in cuts if any(map(cutter.is_early, blockers)) else cuts[::-1]:
-        if hint := cut(blockers, keeps_weights=True):  # one cut for all is the simplest advice
-            return dict.fromkeys(holders, hint)
-    early = {node for node in holders.values() if cutter.is_early(node)}
-    before, after = cutter.cut_off_start(early), cutter.cut_off_end(blockers - early)
-    return {origin: hint for origin, node in holders.items() if (hint := before if node in early else after)}
+    blockers = {holder for origin in origins if (holder := _holder(origin, top))}
+    early = set(filter(cutter.is_early, blockers))
+    for before in dict.fromkeys(map(frozenset, (early, blockers, set[Node]()))) if blockers else ():
+        start = cutter.start_behind(set(before)) if before else ()
+        end = cutter.end_before(blockers - before) if blockers - before else ()
+        if start is not None and end is not None:
+            read = cutter.read_between(start, end or outputs())
+            others = {name: value for name, value in inputs.items() if start and value in read}
+            yield Cut(tuple(value for value in start if value in read), end, others)
 
 
 def _holder(origin: Origin | None, top: dict[Origin, Node]) -> Node | None:
@@ -54,26 +64,26 @@ class _Cutter:
     def is_early(self, node: Node) -> bool:
         return self._work_before[node] < self._work_after[node]
 
-    def cut_off_start(self, blockers: set[Node], keeps_weights: bool = False) -> str | None:
+    def start_behind(self, blockers: set[Node]) -> tuple[Value, ...] | None:
         removed = self._spread(blockers, _producers)
         for node in self._nodes:  # text and handles make no inputs, so their readers go too
             if any(value.node in removed and not _is_numeric(value) for value in node.inputs):
                 removed.update(self._spread({node}, lambda each: [n for n in _producers(each) if n not in removed]))
         edge = [value for value in self._crossing(removed, inward=False) if value.node not in self._inputs]
-        if any(value.node in removed for value in self._outputs) or (keeps_weights and any(map(_has_weights, removed))):
-            return None
-        return _flag("compute what leads up to it in the app, and start the model behind it: --input_arrays", edge)
+        return None if any(value.node in removed for value in self._outputs) else _if_few(edge)
 
-    def cut_off_end(self, blockers: set[Node], keeps_weights: bool = False) -> str | None:
+    def end_before(self, blockers: set[Node]) -> tuple[Value, ...] | None:
         removed = self._spread(blockers, self._readers)
         for node in reversed(self._nodes):
             if node in removed:
                 removed |= {v.node for v in node.inputs if v.node in self._varying and not _is_numeric(v)}
-        if keeps_weights and any(map(_has_weights, removed)):
-            return None
         edge = [*self._crossing(removed, inward=True), *(v for v in self._outputs if v.node not in removed)]
         edge = [value for value in dict.fromkeys(edge) if value.node not in self._inputs]
-        return _flag("end the model before it, and compute the rest in the app: --output_arrays", edge)
+        return _if_few(edge)
+
+    def read_between(self, start: Collection[Value], end: Collection[Value]) -> set[Value]:
+        nodes = self._spread({value.node for value in end}, lambda n: [v.node for v in n.inputs if v not in start])
+        return {*end, *(value for node in nodes for value in node.inputs)}
 
     def _crossing(self, removed: set[Node], inward: bool) -> list[Value]:
         """The values that depend on the inputs and go into, or out of, the removed part."""
@@ -114,6 +124,5 @@ def _is_numeric(value: Value) -> bool:
     return value.dtype not in (tf.string, tf.variant) and (value.dtype != tf.resource or value.node.op == "VarHandleOp")
 
 
-def _flag(text: str, values: list[Value]) -> str | None:
-    names = ",".join(tensor_name(value).removesuffix(":0") for value in values)
-    return f"{text}={shlex.quote(names)}" if 0 < len(values) <= _MAX_NAMES else None
+def _if_few(values: list[Value]) -> tuple[Value, ...] | None:
+    return tuple(values) if 0 < len(values) <= _MAX_NAMES else None

@@ -3,25 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable
 from dataclasses import replace
 
-from tfrewrite.driver import cuts, op_states, pipeline
-from tfrewrite.driver.candidate import Candidate
+from tfrewrite.driver import op_states, pipeline
+from tfrewrite.driver.candidate import Candidate, Request
+from tfrewrite.driver.remedies import Trial, find_remedy
 from tfrewrite.ir import traits
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.repairs import builtin_table
-from tfrewrite.passes.text.ops import has_form
-from tfrewrite.support.config.options import Options
-from tfrewrite.support.diagnostics import Blocker, Cause, Error, Notes, Origin
-from tfrewrite.targets.common.target import Target
+from tfrewrite.report.findings import Remedy
+from tfrewrite.support.diagnostics import Blocker, Cause, Error, Notes
+from tfrewrite.targets.common.converting import is_allowed
 
-_CUT = "cut the graph around it with --input_arrays or --output_arrays"
+_NO_REMEDY = (
+    "no flag was found that helps. Give it a form in other TensorFlow ops with --replacements, or change the model"
+)
+_EFFECTS = {
+    "--narrow_float64": "float64 is computed in float32",
+    "--text_as_bytes": "text goes in and out as bytes",
+    "--default_to_single_batch": "the batch is 1",
+    "--allow_tensorlist_pass_through": "lists are left to Select TF ops",
+    "--allow_ops": "the ops named stay as they are, and the app registers each custom one",
+}
 
 
-def explain(candidate: Candidate, target: Target, blockers: tuple[Blocker, ...]) -> tuple[Blocker, ...]:
+def explain(
+    candidate: Candidate, blockers: tuple[Blocker, ...], attempt: Callable[[Request], Trial]
+) -> tuple[tuple[Blocker, ...], Remedy | None]:
     """A trial rewrite tells which blockers of a model as it is would go, better than any table could."""
-    request, options, rewritten, cut_hints = candidate.request, candidate.request.options, None, {}
+    request, options, rewritten, remedy = candidate.request, candidate.request.options, None, None
     if blockers and not candidate.is_rewritten:
         with contextlib.suppress(Error):  # the blockers stand, with plainer hints
             rewritten = pipeline.rewrite(
@@ -30,19 +42,38 @@ def explain(candidate: Candidate, target: Target, blockers: tuple[Blocker, ...])
     # What converts between bytes and the strings of an op that stays is no blocker of its own.
     kept = {e.origin: e.op for e in blockers if candidate.module.notes.kept_strings.get(e.origin) == e.op}
     blockers = tuple(each for each in blockers if kept.get(each.origin, each.op) == each.op)
-    explainer = _Explainer(options, target, candidate.module.notes, rewritten)
-    lasting = [e.origin for e in blockers if e.op not in options.allow_ops and not explainer.is_fixed_by_rewriting(e)]
+    explainer = _Explainer(candidate.module.notes, rewritten)
+    blockers = tuple(map(explainer.explain, blockers))
+    lasting = [e for e in blockers if not is_allowed(e, options) and not explainer.is_fixed_by_rewriting(e)]
     if lasting:
         with contextlib.suppress(Error):
-            cut_hints = cuts.suggest_cuts(request.imported(), lasting)
-    return tuple(explainer.explain(each, cut_hints) for each in blockers)
+            remedy = find_remedy(request, lasting, attempt)
+    if remedy:
+        hint, helped = _advice(remedy, candidate.is_rewritten), set(lasting)
+        blockers = tuple(replace(each, hint=hint) if each in helped else each for each in blockers)
+    return blockers, remedy
+
+
+def _advice(remedy: Remedy, is_rewritten: bool) -> str:
+    """The flags come last, so that they can be pasted."""
+    effects = [_EFFECTS[name] for each in remedy.flags if (name := each.partition("=")[0]) in _EFFECTS]
+    effects += ["the app computes what leads up to the new inputs"] * bool(remedy.starts)
+    effects += ["the app computes what follows the new outputs"] * bool(remedy.ends)
+    effects += ["verifying it takes real inputs"] * remedy.needs_inputs
+    kept = "the whole model"
+    if share := remedy.share:
+        weights = f" and {share.weights * 100 // share.all_weights}% of the weights" if share.all_weights else ""
+        kept = f"{share.ops:,} of {share.all_ops:,} ops{weights}"
+    said = f" ({'; '.join(effects)})" if effects else ""
+    return (
+        f"a trial passed, and kept {kept}{said}. {'Add' if is_rewritten else 'Rewrite with'} {shlex.join(remedy.flags)}"
+    )
 
 
 class _Explainer:
     """`rewritten` is the model after a rewrite with the default flags, if the checked one is not that already."""
 
-    def __init__(self, options: Options, target: Target, notes: Notes, rewritten: Module | None) -> None:
-        self._options, self._target = options, target
+    def __init__(self, notes: Notes, rewritten: Module | None) -> None:
         notes = rewritten.notes if rewritten else notes
         self._refused, self._declined = {each.origin: each for each in reversed(notes.refused)}, notes.declined
         self._rewritten = rewritten
@@ -55,15 +86,12 @@ class _Explainer:
             return False
         return found.origin in self._repaired or (_kind_of(found.op), found.origin) not in self._remaining
 
-    def explain(self, found: Blocker, cut_hints: Mapping[Origin, str]) -> Blocker:
-        reason, hint = found.reason, self._hint(found, cut_hints.get(found.origin, _CUT))
+    def explain(self, found: Blocker) -> Blocker:
+        reason, hint = found.reason, self._hint(found)
         is_list = traits.is_list_or_array_op(found.op)
         if is_list and self._refused and not self.is_fixed_by_rewriting(found):
             refusal = self._refused.get(found.origin) or next(reversed(self._refused.values()))
-            reason = refusal.reason
-            hint = "; or ".join(filter(None, [refusal.hint, cut_hints.get(found.origin)])) or hint
-            if found.cause is Cause.LIST and self._target.can.select_ops:
-                hint = "pass --allow_tensorlist_pass_through to leave it to Select TF ops"
+            reason, hint = refusal.reason, refusal.hint or hint
         elif is_list and found.cause in (Cause.FLEX, Cause.CUSTOM):
             reason = "TFLite has no builtin for it, and the converter cannot lower this model's lists"
         elif found.cause in (Cause.FLEX, Cause.CUSTOM) and (why := self._why_no_builtin(found)):
@@ -81,32 +109,24 @@ class _Explainer:
             return f"the builtin does not take {', '.join(map(str, found.operands))} with these attributes"
         return None
 
-    def _hint(self, found: Blocker, cut: str) -> str:
-        options, dtypes = self._options, {each.dtype for each in found.operands}
+    def _hint(self, found: Blocker) -> str:
+        """What is left to say where no remedy is found."""
         is_dynamic = any(each.is_dynamic for each in found.operands)
         if self.is_fixed_by_rewriting(found):
             return "run tfrewrite without --check: the rewrite replaces it"
-        if found.op == "XlaDynamicUpdateSlice" and options.enable_dynamic_update_slice:
-            return "pass --noenable_dynamic_update_slice, if the rewrite made it"
-        if "float64" in dtypes and not options.narrow_float64:
-            return "rewrite with --narrow_float64 to compute in float32, if that is precise enough"
-        if "string" in dtypes and has_form(found.op) and not options.text_as_bytes:
-            return f"rewrite with --text_as_bytes to compute on the bytes of the text, or {cut}"
-        if found.cause is Cause.FLOAT:
-            return f"pass --allow_ops={found.op} to leave it in float, or {cut}"
         if found.cause is Cause.MICRO and self._rewritten is not None:
             return "run tfrewrite without --check: its .tflite file replaces much of what TFLite Micro lacks"
         if found.cause is Cause.MICRO and "int64" in found.reason:
-            return f"build it with int32, as in tf.argmax(x, output_type=tf.int32), or {cut}"
+            return "build it with int32, as in tf.argmax(x, output_type=tf.int32)"
+        if found.cause is Cause.FLOAT:
+            return f"--allow_ops={found.op} leaves it in float"
         if found.cause is Cause.UNKNOWN:
             return f"pass --allow_ops={found.op} if the app registers it, or write it in TensorFlow for --replacements"
         if traits.is_dialect_op(found.op) and found.cause in (Cause.STABLEHLO, Cause.STOPPED):
             return "rewrite with --input_shapes all pinned" if is_dynamic else "export the model without it"
-        if found.cause is Cause.NOT_LEGALIZED and is_dynamic and "string" not in dtypes:
-            return f"pin its sizes with --input_shapes, or {cut}"
-        if options.repair_ops is False and self._target.convert and self._rewritten is None:
-            return f"drop --norepair_ops, or {cut}"
-        return cut
+        if found.cause is Cause.NOT_LEGALIZED and is_dynamic and all(e.dtype != "string" for e in found.operands):
+            return "pin its sizes with --input_shapes"
+        return _NO_REMEDY
 
 
 def _kind_of(op: str) -> str:

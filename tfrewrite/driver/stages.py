@@ -11,10 +11,11 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tfrewrite.driver import devices, hints
-from tfrewrite.driver.candidate import Candidate, rewritten
+from tfrewrite.driver.candidate import Candidate, Request, rewritten
+from tfrewrite.driver.remedies import Trial
 from tfrewrite.driver.status import Evidence, derive_status, failing
 from tfrewrite.ir.module import Port, Signature
-from tfrewrite.report.findings import Device, Findings, Quantization, Verification
+from tfrewrite.report.findings import Device, Findings, Quantization, Remedy, Verification
 from tfrewrite.runtimes import flatbuffer
 from tfrewrite.runtimes.editing.program import Program
 from tfrewrite.runtimes.running import Feed, Runner
@@ -171,22 +172,33 @@ class Stages:
         return for_flatbuffer and not self.check.stopped and not failing(self.check, self.options)
 
     @cached_property
-    def _explained(self) -> tuple[Blocker, ...]:
-        return hints.explain(self.candidate, self.target, self.check.blockers)
+    def _explained(self) -> tuple[tuple[Blocker, ...], Remedy | None]:
+        return hints.explain(self.candidate, self.check.blockers, self._trial)
+
+    def _trial(self, request: Request) -> Trial:
+        """What a rewrite with other flags comes to. A check runs no model, so its trials do not either."""
+        if not self.candidate.is_rewritten and not self.options.verify:
+            request = replace(request, options=replace(request.options, verify=False, verify_inputs=()))
+        stages = Stages(rewritten(request))
+        blockers = tuple(each for each in stages.check.blockers if not is_allowed(each, request.options))
+        if blockers or stages.check.stopped:
+            return Trial("unsupported", blockers)
+        evidence = stages._evidence(for_flatbuffer=False)
+        status, _ = derive_status(evidence, request.options)
+        return Trial(status, needs_inputs=status == "ok" and bool(evidence.gap) and not stages.check.blockers)
+
+    def _evidence(self, for_flatbuffer: bool) -> Evidence:
+        self._given_feeds  # noqa: B018  # a bad file is told before the long stages
+        verification = self.verification if self.is_verified(for_flatbuffer) else None
+        must_decide = self.requires_verification(for_flatbuffer)
+        return Evidence(self.check, self.keeps_refused_list, verification, must_decide, bool(self.target.runner))
 
     def findings(self, for_flatbuffer: bool = False) -> Findings:
         """`for_flatbuffer` says that a .tflite file is wanted, which is verified by default."""
         request, notes = self.candidate.request, self.candidate.module.notes
-        self._given_feeds  # noqa: B018  # a bad file is told before the long stages
-        verification = self.verification if self.is_verified(for_flatbuffer) else None
-        evidence = Evidence(
-            self.check,
-            self.keeps_refused_list,
-            verification,
-            self.requires_verification(for_flatbuffer),
-            bool(self.target.runner),
-        )
+        evidence = self._evidence(for_flatbuffer)
         status, message = derive_status(evidence, self.options)
+        blockers, remedy = self._explained
         signature = next(iter(self.candidate.module.signatures.values()))
         input_types, output_types = devices.integer_types(self.edited.flatbuffers, self.options)
         repairs = {(each.op, each.origin.name, each.origin.function, each.action): each for each in notes.repairs}
@@ -199,9 +211,10 @@ class Stages:
             outputs=_types(signature.outputs, output_types),
             rewritten=dict(sorted(notes.rewritten.items())),
             repairs=tuple(repairs.values()),
-            blockers=self._explained,
+            blockers=blockers,
+            remedy=remedy,
             allowed=(*self.options.allow_ops, *(e.op for e in self.check.blockers if is_allowed(e, self.options))),
-            verification=verification,
+            verification=evidence.verification,
             device=self.device,
             warnings=(*request.source.warnings, *notes.warnings, *evidence.warnings(status)),
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfrewrite.support.accuracy import Loss, OutputError
-from tfrewrite.support.diagnostics import Blocker, Repair
+from tfrewrite.support.diagnostics import Blocker, Origin, Repair
 from tfrewrite.support.shapes import TensorType
 
 _EXIT_CODES = {"ok": 0, "unsupported": 1, "incomplete": 1, "error": 2, "mismatch": 3}
@@ -35,6 +35,8 @@ class Verification:
     runtimes: tuple[str, ...] = ()
     max_abs_error: float = 0.0
     worst: Comparison | None = None
+    errors: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """The largest of each output, in each runtime."""
     reached: int = 0
     """How many sides of branches and lengths of loops the inputs reached."""
     unreached: tuple[str, ...] = ()
@@ -76,6 +78,44 @@ class Device:
     quantization: Quantization | None = None
 
 
+@dataclass(frozen=True)
+class Share:
+    """How much of a model a cut keeps."""
+
+    ops: int
+    weights: int
+    all_ops: int
+    all_weights: int
+
+    @property
+    def part(self) -> float:
+        """Weights say more than ops do, unless there are next to none."""
+        has_weights = self.all_weights > self.all_ops
+        return self.weights / self.all_weights if has_weights else self.ops / (self.all_ops or 1)
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """Flags that were tried, and with which the model passes."""
+
+    flags: tuple[str, ...]
+    starts: tuple[Origin, ...] = ()
+    """The nodes whose results become the inputs, if it is a cut."""
+    ends: tuple[Origin, ...] = ()
+    share: Share | None = None
+    needs_inputs: bool = False
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The user's graph, for drawing. Each node's place is the path through its scopes, calls and loops."""
+
+    places: tuple[tuple[str, ...], ...]
+    ops: tuple[str, ...]
+    origins: tuple[Origin, ...]
+    edges: tuple[tuple[int, int], ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Findings:
     path: str
@@ -90,6 +130,8 @@ class Findings:
     blockers: tuple[Blocker, ...] = ()
     allowed: tuple[str, ...] = ()
     """The ops whose blockers do not fail the check."""
+    remedy: Remedy | None = None
+    outline: Outline | None = None
     verification: Verification | None = None
     warnings: tuple[str, ...] = ()
     device: Device = Device()

@@ -30,6 +30,7 @@ def as_json(model: Findings) -> dict[str, Any]:
         "repairs": list(map(_repair, model.repairs)),
         "message": model.message,
         **_device(model.device),
+        **({"suggested_flags": list(model.remedy.flags)} if model.remedy else {}),
         **({"written": [{"path": k, "bytes": n} for k, n in model.written.items()]} if model.written else {}),
     }
 

@@ -10,11 +10,13 @@ from tfrewrite.report.findings import Findings
 from tfrewrite.report.text import (
     NOT_VERIFIED,
     device_lines,
+    interface_lines,
     place,
     printable,
     rewritten_text,
     summary,
     verification_text,
+    written_lines,
 )
 
 
@@ -52,6 +54,7 @@ def _blocks(report: Findings, verbose: bool) -> Iterator[list[str]]:
         notes.insert(0, NOT_VERIFIED)
     if report.rewritten:
         notes.insert(0, rewritten_text(report.rewritten))
+    notes = [*interface_lines(report, verbose), *notes, *written_lines(report)]
     if notes:
         yield [f"- {_text(note)}" for note in notes]
 

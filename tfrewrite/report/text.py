@@ -6,11 +6,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from rich import filesize
+
 from tfrewrite.report.findings import Device, Findings, Verification
 from tfrewrite.support.diagnostics import Blocker, Origin, Repair
 from tfrewrite.support.shapes import format_shape
 
 _MAX_OPERANDS = 4
+_MAX_PORTS = 8
 _MAX_REPAIRS = 8
 _MAX_UNREACHED = 3
 NOT_VERIFIED = "not verified: no answers were compared"
@@ -61,15 +64,34 @@ def details(model: Findings, verbose: bool) -> Iterator[str]:
             yield f"    try: {hint}"
     if allowed := {op: blockers for op, blockers in model.blockers_by_op.items() if op in model.allowed}:
         yield f"  allowed: {_counts(allowed)}"
+    yield from (f"  {line}" for line in interface_lines(model, verbose))
     if model.rewritten:
         yield f"  {rewritten_text(model.rewritten)}"
     yield from _repairs(model.repairs, verbose)
     yield from (f"  {line}" for line in device_lines(model.device))
+    yield from verification_lines(model, verbose)
+    yield from (f"  {line}" for line in written_lines(model))
+
+
+def verification_lines(model: Findings, verbose: bool) -> Iterator[str]:
     if model.verification and model.verification.runtimes:
         yield f"  {verification_text(model.verification)}"
         yield from _coverage(model.verification, verbose)
     elif model.ok:
         yield f"  {NOT_VERIFIED}"
+
+
+def interface_lines(model: Findings, verbose: bool) -> Iterator[str]:
+    for side, types in (("inputs", model.inputs), ("outputs", model.outputs)):
+        entries = [f"{name} {kind}" for name, kind in types.items()]
+        if not verbose and len(entries) > _MAX_PORTS:
+            entries[_MAX_PORTS - 1 :] = [f"and {len(entries) - _MAX_PORTS + 1} more"]
+        if entries:
+            yield f"{side}: {', '.join(entries)}"
+
+
+def written_lines(model: Findings) -> Iterator[str]:
+    return (f"written: {path} ({filesize.decimal(size)})" for path, size in model.written.items())
 
 
 def _coverage(verification: Verification, verbose: bool) -> Iterator[str]:
@@ -127,14 +149,20 @@ def _example(blocker: Blocker, verbose: bool) -> str:
     return f"{blocker.op}({', '.join(types)}) at {place(blocker.origin)}{function}"
 
 
+def kind_of(repair: Repair) -> tuple[str, str]:
+    """Actions that differ only in the names and numbers that they quote are of one kind."""
+    return repair.op, re.sub(r"'[^']*'|\d+", "", repair.action)
+
+
 def _repairs(repairs: Sequence[Repair], verbose: bool) -> Iterator[str]:
     by_kind = defaultdict(list)
     for repair in repairs:
-        by_kind[repair.op, repair.action].append(repair.origin.name)
+        by_kind[(repair.op, repair.action) if verbose else kind_of(repair)].append(repair)
     lines = []
-    for (op, action), names in sorted(by_kind.items()):
+    for (op, _), alike in sorted(by_kind.items()):
+        names = [each.origin.name for each in alike]
         shown = ", ".join(names) if verbose or len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
-        lines.append(f"  repaired: {op} at {shown}: {action}")
+        lines.append(f"  repaired: {op} at {shown}: {alike[0].action}")
     yield from lines if verbose else lines[:_MAX_REPAIRS]
     if not verbose and (others := sorted(by_kind)[_MAX_REPAIRS:]):
         yield f"  repaired too: {', '.join(dict.fromkeys(op for op, _ in others))}"

@@ -28,3 +28,8 @@ def log(text: str) -> None:
     """For --verbose: what a child process printed, or how long a pass took."""
     if text and (listener := _listeners.get()[1]):
         listener(text)
+
+
+def muted() -> contextlib.AbstractContextManager[None]:
+    """For work whose own steps would only confuse."""
+    return listening(None, _listeners.get()[1])

@@ -58,6 +58,7 @@ def hold_against(reference: Reference, runners: Sequence[Runner], options: Optio
         runtimes=tuple(runtime for runtime, each in judgements.items() if each.has_finished),
         max_abs_error=worst[1].difference.error if worst else 0.0,
         worst=worst and _describe(reference, *worst),
+        errors=_errors(reference, compared),
         reached=reference.reached,
         unreached=tuple(goal.text for goal in reference.unreached),
         warnings=tuple(dict.fromkeys([*warnings, *_limits(reference, silent, random)])),
@@ -96,6 +97,17 @@ def _mismatch(verification: Verification, reference: Reference, runtime: str, fa
         worst=_describe(reference, runtime, fault),
         failing_inputs=feed.arrays,
     )
+
+
+def _errors(reference: Reference, compared: list[tuple[str, Compared]]) -> dict[str, dict[str, float]]:
+    errors: dict[str, dict[str, float]] = {}
+    has_several = len({feed.signature for feed in reference.feeds} - {"serve"}) > 1
+    for runtime, each in compared:
+        if each.output:
+            prefix = f"{reference.feeds[each.run].signature}: " if has_several else ""
+            by_runtime = errors.setdefault(prefix + each.output, {})
+            by_runtime[runtime] = max(by_runtime.get(runtime, 0.0), each.difference.error)
+    return errors
 
 
 def _describe(reference: Reference, runtime: str, compared: Compared) -> Comparison:

@@ -16,7 +16,7 @@ from tfrewrite.support.diagnostics import Blocker
 
 _LEGACY_OPS = ("Enter", "Exit", "Switch", "Merge", "NextIteration", "_SwitchN")
 _PASS_THROUGH_HINT = "--allow_tensorlist_pass_through keeps this list and lowers the others"
-_CUT_HINT = "cut the graph around it with --input_arrays and --output_arrays"
+_CUT_HINT = "change the model there"
 _ELEMENT_AT = {  # where an op takes or gives one whole element: (is it an input, which one)
     "TensorListSetItem": (True, 2),
     "TensorListPushBack": (True, 1),
