@@ -48,7 +48,7 @@ def test_flagfile_that_includes_itself(tmp_path):
         ("--quantize=float16 --output=m.pb", "ends in .tflite"),
         ("--target=xla --output=m.tflite", "--target=tflite or micro or flex"),
         ("--noverify --verify_inputs=a.npz", "--noverify"),
-        ("--report=html", "junit"),
+        ("--report=pdf", "junit"),
         ("--output=", "--output is empty"),
         ("--check --output=m.pb", "writes nothing"),
         ("--quantize=int8", "--calibration_inputs"),

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from tfrewrite.cli.flags import Command
 from tfrewrite.frontend.formats import searching
@@ -22,6 +23,7 @@ def findings_for_all(command: Command) -> list[Findings]:
     models = command.models
     if command.check:
         models = list(dict.fromkeys(found for model in models for found in _models_in(model)))
+    command = replace(command, draws_graph=command.report == "html" and len(models) == 1)
     if len(models) == 1 and "tensorflow" in sys.modules:  # a host program has paid for the import already
         from tfrewrite.cli import work
 

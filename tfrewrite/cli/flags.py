@@ -46,6 +46,7 @@ class Command:
     config: GraphImportConfig
     options: Options
     warnings: tuple[str, ...] = ()
+    draws_graph: bool = False
     writes_flatbuffer: bool = False
     """Whether `output` is to be the converted model."""
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfrewrite.cli.flags import Command
-from tfrewrite.driver import candidate, output
+from tfrewrite.driver import candidate, outlining, output
 from tfrewrite.driver.stages import Stages
 from tfrewrite.frontend.formats import saving
 from tfrewrite.report.findings import Findings
@@ -49,6 +49,8 @@ def _process(model: str, command: Command) -> Findings:
     request = candidate.load(model, command.config, command.options)
     stages = Stages(candidate.as_it_is(request) if command.check else candidate.rewritten(request))
     findings = stages.findings(for_flatbuffer)
+    if command.draws_graph:
+        findings = replace(findings, outline=outlining.outline(request.imported(), findings))
     if path is None and not for_flatbuffer:
         return findings
     if error := output.refusal(stages, for_flatbuffer):

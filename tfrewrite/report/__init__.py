@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tfrewrite.report.findings import Findings
+from tfrewrite.report.html.page import render_html
 from tfrewrite.report.json_format import render_json
 from tfrewrite.report.junit import render_junit
 from tfrewrite.report.markdown import render_markdown
@@ -15,4 +16,5 @@ FORMATS: dict[str, Callable[[Sequence[Findings], bool], str]] = {
     "json": lambda models, verbose: render_json(models),
     "junit": lambda models, verbose: render_junit(models),
     "markdown": render_markdown,
+    "html": lambda models, verbose: render_html(models),
 }
