@@ -31,16 +31,16 @@ def text_of(rng, vocabulary, count):
     return " ".join(changes[rng.integers(10)](word) for word in rng.choice(vocabulary, count)).encode()
 
 
-def milliseconds(function, **feed):
-    """The least CPU time of a call, over 15 series of 20."""
+def milliseconds(*calls):
+    """The least CPU time of each call, over 40 series of 10. The calls take turns, so that load hits all alike."""
 
-    def series():
+    def series(function, text):
         start = time.process_time()
-        for _ in range(20):
-            function(**feed)
-        return (time.process_time() - start) * 1000 / 20
+        for _ in range(10):
+            function(text=text)
+        return (time.process_time() - start) * 1000 / 10
 
-    return min(series() for _ in range(15))
+    return np.min([[series(*call) for call in calls] for _ in range(40)], 0)
 
 
 def main():
@@ -64,7 +64,7 @@ def main():
             text = text_of(rng, vocabulary, count)
             as_string, as_bytes = tf.constant([text]), np.frombuffer(text, np.uint8)[None]
             np.testing.assert_array_equal(converted(text=as_bytes)["ids"], original(text=as_string)["ids"])
-            ours, theirs = milliseconds(converted, text=as_bytes), milliseconds(original, text=as_string)
+            ours, theirs = milliseconds((converted, as_bytes), (original, as_string))
             sizes = f"{size:,} | {sum(map(len, vocabulary)) // 1000:,} kB | {len(flatbuffer) // 1000:,} kB"
             print(f"| {sizes} | {count:,} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.1f} |", flush=True)
 

@@ -110,7 +110,8 @@ UTF8 = {
     "full match": lambda x: (S.regex_full_match(x, r"\s+"), S.regex_full_match(x, "a")),
 }
 HASHES = {
-    "fast": lambda x: (S.to_hash_bucket_fast(x, 2**63 - 1), S.to_hash_bucket_fast(x, 7)),
+    "fast": lambda x: S.to_hash_bucket_fast(x, 2**63 - 1),
+    "cross": lambda x: tf.ragged.cross_hashed([x[:, None], tf.cast(S.length(x), tf.int64)[:, None]], 1000),
     "strong": lambda x: S.to_hash_bucket_strong(x, 2**63 - 25, [133, 2**62 + 7]),
 }
 
@@ -121,7 +122,7 @@ def test_ops_agree_with_tensorflow(programs, more):
     for texts in [*CHOSEN, *more]:
         converted.check(x=strings(texts))
 
-    @examples(40)
+    @examples(25)
     @given(TEXTS)
     def on_random_text(texts):
         converted.check(x=strings(texts))

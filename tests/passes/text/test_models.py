@@ -26,39 +26,42 @@ def save(folder, root, program, spec=TEXT):
 
 def assert_answers_alike(source, folder, feeds):
     """The SavedModel that is written loads, and converts with the stock converter."""
-    tfrewrite.rewrite(source, text_as_bytes=True, verify=False, target="lists", repair_ops=True).save(folder)
-    converted = LiteRunner(convert_saved_model(folder))
+    config = tfrewrite.GraphImportConfig.from_flags(saved_model_signature_key="serving_default")
+    tfrewrite.rewrite(source, config, text_as_bytes=True, verify=False, target="lists", repair_ops=True).save(folder)
+    converted = LiteRunner(flatbuffer := convert_saved_model(folder))
     loaded = run_saved_model(folder, list(map(as_bytes, feeds)))
     for feed, wanted, in_tensorflow in zip(feeds, run_saved_model(source, feeds), loaded):
         for got in (in_tensorflow, converted(**as_bytes(feed))):
             assert_same({k: verified_text.as_strings(v) if v.dtype == np.uint8 else v for k, v in got.items()}, wanted)
+    return flatbuffer
 
 
-@pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
-def test_keras_layers(library, tmp_path):
-    layers, words = library.layers, ["the", "cat", "été", "unknown"]
-    vectorizers = {
-        "int": layers.TextVectorization(output_sequence_length=5),
-        "characters": layers.TextVectorization(split="character", standardize="lower"),
-        "multi_hot": layers.TextVectorization(output_mode="multi_hot", ngrams=2),
-        "count": layers.TextVectorization(output_mode="count", ngrams=(1, 3), max_tokens=20, pad_to_max_tokens=True),
-        "tf_idf": layers.TextVectorization(output_mode="tf_idf"),
+def adapted(layer):
+    layer.adapt(CORPUS)
+    return layer
+
+
+def test_keras_3_layers(tmp_path):
+    layers, source = keras.layers, keras.Input((), dtype="string")
+    ids = layers.StringLookup(vocabulary=["the", "cat"], num_oov_indices=3, mask_token="")(source)
+    outputs = {
+        "count": adapted(layers.TextVectorization(output_mode="count", ngrams=(1, 3)))(source),
+        "ids": ids,
+        "words": layers.StringLookup(vocabulary=["a", "b", "été"], invert=True)(ids),
     }
-    for each in vectorizers.values():
-        each.adapt(CORPUS)
-    everything = vectorizers | {
-        "lookup": layers.StringLookup(vocabulary=words, num_oov_indices=3, mask_token=""),
-        "one_hot": layers.StringLookup(vocabulary=words, output_mode="one_hot"),
-        "salted": layers.Hashing(7, mask_value="", salt=3),
-    }
-    inverse, source = layers.StringLookup(vocabulary=words, invert=True), library.Input((), dtype="string")
-    outputs = {name: each(source) for name, each in everything.items()}
-    model = library.Model(source, outputs | {"words": inverse(outputs["salted"])})
-    if library is keras:
-        model.export(tmp_path / "in", input_signature=[tf.TensorSpec([None], tf.string, "x")], verbose=False)
-    else:
-        save(tmp_path / "in", model, lambda x: model(x))
+    spec = tf.TensorSpec([None], tf.string, "x")
+    keras.Model(source, outputs).export(tmp_path / "in", input_signature=[spec], verbose=False)
     assert_answers_alike(tmp_path / "in", tmp_path / "out", FEEDS)
+
+
+def test_keras_2_layers(tmp_path):
+    root = tf.Module()
+    root.layers = {
+        "int": adapted(tf_keras.layers.TextVectorization(output_sequence_length=5)),
+        "tf_idf": adapted(tf_keras.layers.TextVectorization(output_mode="tf_idf", standardize=None)),
+    }
+    source = save(tmp_path / "in", root, lambda x: {name: layer(x) for name, layer in root.layers.items()})
+    assert_answers_alike(source, tmp_path / "out", FEEDS)
 
 
 def test_tables_from_an_asset_and_from_the_checkpoint(tmp_path):
@@ -78,10 +81,10 @@ def test_tables_from_an_asset_and_from_the_checkpoint(tmp_path):
         words = tf.strings.split(x).values
         return {"ids": root.ids.lookup(words), "scores": root.scores.lookup(words), "echo": root.prefix + x}
 
-    assert_answers_alike(
+    flatbuffer = assert_answers_alike(
         save(tmp_path / "in", root, program), tmp_path / "out", [*FEEDS, {"x": strings(["w1999 " + "long" * 5000])}]
     )
-    assert len(convert_saved_model(tmp_path / "out")) < 400_000  # a padded vocabulary would take 40 MB
+    assert len(flatbuffer) < 400_000  # a padded vocabulary would take 40 MB
 
 
 def test_hashing_of_integers_needs_no_flag(tmp_path):

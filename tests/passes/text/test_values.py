@@ -51,6 +51,7 @@ FLOWS = {
     "call": lambda x: tf.function(lambda a, b: (b + a, a))(x, tf.constant(">")),
     "swapped": lambda x, n: repeated(n, lambda i, a, b: (b, tf.concat([a, b], 0)), x[0], tf.constant(["b"])),
     "generated": lambda x, n: repeated(n, lambda i, text: [text + tf.gather(LABELS, i) + x[0, 0]], tf.constant("")),
+    "collected": lambda x, n: repeated(n, lambda i, a: [tf.concat([a, x[0, :1]], 0)], tf.zeros([0], tf.string)),
     "written": written,
     "concatenated": words_of_rows,
     "mapped": lambda x: tf.map_fn(lambda row: tf.cond(row[0] == "", lambda: row, lambda: S.upper(row)), x),

@@ -132,7 +132,6 @@ def _replace_signatures(meta_graph: Any, module: Module) -> None:
         init_op = meta_graph.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name
         meta_graph.collection_def["saved_model_main_op"].node_list.value[:] = [init_op]
         del meta_graph.signature_def[_INIT_SIGNATURE]
-    variables = meta_graph.collection_def[_KEYS.GLOBAL_VARIABLES].bytes_list.value
     for node in module.graph.nodes.values():
         if node.op == "VarHandleOp":
             read = meta_graph.graph_def.node.add(op="ReadVariableOp", input=[node.name])
@@ -142,7 +141,7 @@ def _replace_signatures(meta_graph: Any, module: Module) -> None:
             described = VariableDef(
                 variable_name=f"{node.name}:0", initializer_name=node.name, snapshot_name=snapshot, is_resource=True
             )
-            variables.append(described.SerializeToString())
+            meta_graph.collection_def[_KEYS.GLOBAL_VARIABLES].bytes_list.value.append(described.SerializeToString())
 
 
 def _drop_lost_members(meta_graph: Any, module: Module) -> None:

@@ -51,7 +51,14 @@ def as_converted_in_loops(value: Value) -> Value:
 def literal(value: Value) -> Any:
     """What a Const holds, as Python values, or None for any other op. It needs no inference."""
     node = calls.outermost(value).node
-    return np.asarray(tf.make_ndarray(node.attr("value"))).tolist() if node.op == "Const" else None
+    return np.asarray(_array_of(node)).tolist() if node.op == "Const" else None
+
+
+def _array_of(constant: Node) -> Any:
+    """TensorFlow writes `tf.zeros([0], tf.string)` with one value, and then cannot read that in Python."""
+    tensor = constant.attr("value")
+    shape = [dim.size for dim in tensor.tensor_shape.dim]
+    return np.empty(shape, object) if tensor.string_val and 0 in shape else tf.make_ndarray(tensor)
 
 
 class Variables(Protocol):
@@ -143,7 +150,7 @@ def _can_fold(node: Node) -> bool:
 
 def _evaluate(node: Node, operands: list[np.ndarray], seconds: float) -> list[np.ndarray] | None:
     if node.op == "Const":
-        return [tf.make_ndarray(node.attr("value"))]
+        return [_array_of(node)]
     if all(value.fact.is_constant for value in node.outputs):
         return [np.array(v.fact.items, v.dtype.as_numpy_dtype).reshape(v.shape or ()) for v in node.outputs]  # type: ignore[arg-type]
     if _is_known_shape(node):

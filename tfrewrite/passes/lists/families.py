@@ -184,7 +184,7 @@ def _refusals(family: Family, in_frames: set[Node]) -> Iterator[Blocker]:
         writer = next((node for node in own if node.op in ("TensorListSetItem", "TensorListPushBack")), own[0])
         if tf.string in dtypes:
             reason = "the list is written and holds strings, and TFLite has no builtin that joins string tensors"
-            yield refusal(reason, "keep ids in the list and look the strings up after the loop", writer)
+            yield refusal(reason, "pass --text_as_bytes, or keep ids in the list and look the strings up later", writer)
         for dtype in dtypes - {tf.variant}:
             if not carriers.has_carrier(dtype):
                 yield refusal(
