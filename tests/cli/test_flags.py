@@ -81,5 +81,5 @@ def test_any_flags_parse_or_are_a_usage_error(pairs):
 
 
 def test_every_flag_is_in_the_manual():
-    manual = (ROOT / "docs" / "flags.md").read_text()
+    manual = "".join((ROOT / "docs" / name).read_text() for name in ("flags.md", "tflite_convert.md"))
     assert [name for name in NAMES if not re.search(rf"--(\[no\])?{name}\b", manual)] == []

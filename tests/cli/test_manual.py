@@ -18,7 +18,7 @@ def in_a_clone(tmp_path, monkeypatch):
 
 def commands(page):
     """Those that need no model of the reader's own."""
-    return re.findall(r"(?:^|/bin/)tfrewrite ((?:testdata/|--check lstm).*)", PAGES[page], re.MULTILINE)
+    return re.findall(r"(?:^|/bin/)tfrewrite ((?:testdata/|--check lstm)[^>\n]*)", PAGES[page], re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
@@ -35,10 +35,16 @@ def test_python_example_runs(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?:docs/)?([\w.]*)(?:#([\w-]+))?\)", PAGES[page]):
+    for target, anchor in re.findall(r"\]\((?:docs/)?((?:recipes/)?[\w.]*)(?:#([\w-]+))?\)", PAGES[page]):
         assert (ROOT / "docs" / target).exists() or (page == "README.md" and (ROOT / target).exists()), target
         headings = re.findall(r"^#+ (.*)", PAGES.get(target or page, ""), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+
+
+@pytest.mark.parametrize("recipe", ["keras_rnn", "tf1_detector", "ocr_ctc"])
+def test_recipe_runs(recipe):
+    """Each ends by comparing LiteRT's answer with TensorFlow's. The one for T5 needs a download."""
+    assert "Interpreter" in runpy.run_path(str(ROOT / "docs" / "recipes" / f"{recipe}.py"))
 
 
 def test_generated_pages_are_current():
