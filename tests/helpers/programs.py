@@ -14,6 +14,7 @@ STEPS = [
     *("set", "set_growing", "push", "pop", "resize", "get", "gather", "stack", "concat", "concat_v1", "scatter_into"),
     *("concat_lists", "push_batch", "element_shape", "add", "add_sparse", "zeros_like", "shape", "copy", "swap"),
     *("store", "optional", "fill", "fill_backwards", "append_all", "fill_until", "copy_rows", "make"),
+    *("recur", "map_rows", "cache"),
 ]
 
 _numbers = st.integers(0, 7)
@@ -179,6 +180,20 @@ class _Tracer:
         def copy_row(i, held):
             return L.set_item(held, i, L.get_item(other, i, asked) + 1, grow=True)
 
+        def recur():
+            def step(i, held):
+                return i + 1, L.set_item(held, i, L.get_item(held, i - 2, self.full) * 0.5 + L.get_item(held, i - 1))
+
+            return tf.while_loop(lambda i, _: i < length, step, (2, items))[1]
+
+        def map_row(i, held):
+            return L.set_item(held, i, tf.tanh(L.get_item(rows, i)) + tf.cast(i, tf.float32))
+
+        def cache_row(i, state):
+            held = L.push_back(state[0], item + state[1])
+            return held, tf.reduce_sum(L.stack(held)) / 64
+
+        rows = L.from_tensor(self.x) if kind == "map_rows" else None
         picks = tf.range(tf.minimum(length, 1) * 3) * 2 % tf.maximum(length, 1)
         changes = {
             "set_growing": lambda: L.set_item(items, seed % 5, item, grow=True),
@@ -196,6 +211,9 @@ class _Tracer:
             "fill_until": until,
             "append_all": lambda: L.repeat(self.count, lambda i, held: L.push_back(held, self.item(i + seed)), items),
             "copy_rows": lambda: L.repeat(L.length(other), copy_row, items),
+            "recur": recur,
+            "map_rows": lambda: L.repeat(self.count, map_row, L.reserve(self.count, self.declared)),
+            "cache": lambda: L.repeat(self.count, cache_row, (L.empty(self.declared), 0.0))[0],
             "make": lambda: self.create(self.program.creators[0]),
         }
         readings = {

@@ -25,7 +25,10 @@ from tfrewrite.passes.lists.constants import expand_list_constants
 from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
-from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops
+from tfrewrite.passes.loops.caches import grow_caches
+from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops, simplify_steps
+from tfrewrite.passes.loops.merging import merge_loops
+from tfrewrite.passes.loops.settling import settle_batches
 from tfrewrite.passes.repairs.applying import repair, repair_before_lists, repair_last
 from tfrewrite.passes.repairs.narrowing import narrow_float64
 from tfrewrite.passes.repairs.replacements import apply_replacements, replace_what_cannot_run
@@ -86,6 +89,10 @@ PASSES = (
     Pass(stream, when=_streams, needs_facts=False),
     Pass(fold_sizes, when=lambda context: _unrolls(context) or not context.can.open_inputs),
     Pass(decide_lists, keeps_facts=True),
+    Pass(settle_batches, when=_optimizes),
+    Pass(grow_caches, when=_optimizes),
+    Pass(merge_loops, when=_optimizes),
+    Pass(simplify_steps, when=_optimizes),
     Pass(chunk_loops, when=_optimizes),
     Pass(lower_lists),
     Pass(inline_complex_calls, when=_repairs),

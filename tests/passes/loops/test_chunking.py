@@ -48,7 +48,7 @@ def until(x, start, step):
 
 
 def appended(x):
-    return L.stack(L.repeat(tf.shape(x)[0], lambda i, items: L.push_back(items, x[i]), L.from_tensor(x[:1])))
+    return L.stack(L.repeat(tf.shape(x)[0], lambda i, items: L.push_back(items, x[-i]), L.from_tensor(x[:1])))
 
 
 def filtered(x):
@@ -59,7 +59,7 @@ def filtered(x):
 
 
 def growing_with_a_gap(x):
-    return L.stack(L.repeat(tf.shape(x)[0], lambda i, items: L.set_item(items, i + 2, x[i], grow=True), L.reserve(0)))
+    return L.stack(L.repeat(tf.shape(x)[0], lambda i, items: L.set_item(items, i + 2, x[-i], grow=True), L.reserve(0)))
 
 
 def ragged(x):
@@ -73,7 +73,6 @@ def with_fixed_work(x):
 CHUNKED = {
     "forward": rnn,
     "backward": lambda x: rnn(x, reverse=True),
-    "two_lists": two_lists,
     "early_exit": lambda x: until(x, lambda count: 0, 1),
     "early_exit_backward": lambda x: until(x, lambda count: count - 1, -1),
     "appended": appended,
@@ -81,6 +80,7 @@ CHUNKED = {
     "growing_with_a_gap": growing_with_a_gap,
     "ragged": ragged,
     "with_fixed_work": with_fixed_work,
+    "two_lists": two_lists,
 }
 
 
@@ -90,9 +90,9 @@ def test_chunked_loop_answers_alike_on_both_sides_of_a_chunk(name):
     assert loops_in(assert_lowers(CHUNKED[name], *feeds, shapes={"x": [None, None, 2]})) == 2
 
 
-def reads_what_it_wrote(x):
+def reads_far_back(x):
     def step(i, items):
-        return L.set_item(items, i + 1, L.get_item(items, i) + x[i])
+        return L.set_item(items, i + 1, L.get_item(items, i // 2) + x[i])
 
     return L.stack(L.repeat(tf.shape(x)[0] - 1, step, L.from_tensor(x)))
 
@@ -116,7 +116,7 @@ def starts_over(x):
     return L.stack(L.repeat(tf.shape(x)[0], step, L.empty()))
 
 
-@pytest.mark.parametrize("program", [reads_what_it_wrote, strides_by_two, looks_at_its_length, starts_over])
+@pytest.mark.parametrize("program", [reads_far_back, strides_by_two, looks_at_its_length, starts_over])
 def test_loop_keeps_its_plain_form_where_the_conditions_fail(program):
     assert loops_in(assert_lowers(program, {"x": floats(40, 2)}, {"x": floats(2, 1)})) == 1
 
@@ -175,7 +175,7 @@ def test_masked_bidirectional_lstm():
     for length in LENGTHS:
         x = np.random.default_rng(length).integers(0, 5, (2, length), np.int32)
         assert_same(runner(x=x), {"output_0": model(x)})
-    assert loops_in(result) == 4
+    assert loops_in(result) == 2  # both directions share them
 
 
 def test_zeros_are_not_folded_into_the_file():

@@ -12,7 +12,7 @@ from tfrewrite.ir.facts import Dim, Symbol
 from tfrewrite.ir.graph import Node, Value
 
 IN_RANGE = "_tfrewrite_in_range"
-"""Marks a GetItem or SetItem whose index was proved before its loop was restructured."""
+"""Marks a list op whose indices or count were proved before its loop was restructured."""
 
 _MIRRORED = {"Less": "Greater", "LessEqual": "GreaterEqual", "Greater": "Less", "GreaterEqual": "LessEqual"}
 

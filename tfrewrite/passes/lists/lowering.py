@@ -59,7 +59,7 @@ class _Lowering:
             content=list_of(node.inputs[0] if node.inputs else node.outputs[0]),
             result_shapes=[value.shape for value in node.outputs],
             result_dtypes=[value.dtype for value in node.outputs],
-            is_in_range=node in self._in_range,
+            is_in_range=node in self._in_range or node.attr(counters.IN_RANGE, False),
             evaluate=partial(b.evaluate, current=self._current),
         )
         results = RULES[node.op](b, op, *(self._lowered.get(value, value) for value in node.inputs))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir import calls, copying
@@ -20,6 +21,8 @@ from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import Family, lowerable_families
+from tfrewrite.passes.loops.batching import Batching
+from tfrewrite.passes.loops.counting import gather_rows, merge_counters
 from tfrewrite.passes.loops.hoisting import Hoisting
 from tfrewrite.passes.loops.writes import Write, find_write
 
@@ -36,6 +39,11 @@ def inline_calls_in_loops(module: Module, context: Context) -> bool:
             plain = (n for n in body.ordered() if n.bodies and not any(map(n.bodies[0].has_attr, _UNSPLIT_CALL_ATTRS)))
             changed |= copying.inline_calls(body, plain)
     return changed
+
+
+def simplify_steps(module: Module, context: Context) -> bool:
+    loops = [node for node in module.editable() if calls.is_loop(node) and calls.carries(node, tf.variant)]
+    return sum(gather_rows(module, loop) + merge_counters(loop) for loop in loops) > 0
 
 
 def chunk_loops(module: Module, context: Context) -> bool:
@@ -71,14 +79,18 @@ class _Nest:
         most, is_fixed = counters.static_trips(loop)
         self._trips = most if is_fixed or not self._is_counted else None
         """How many steps the loop takes at most, if constants say."""
-        self._writes = [write for slot in self._dtypes if (write := find_write(loop, slot))]
+        self._writes = [write for slot in self._dtypes if (write := find_write(loop, slot, may_read=True))]
         self._hoisting = Hoisting(loop, read_only, self._is_counted)
+        batching = Batching(loop, self._writes, self._hoisting.fixed, read_only) if self._is_counted else None
+        self._batching = batching if batching and batching.is_possible else None
 
     @property
     def pays(self) -> bool:
         test, trips = self._condition.results[0], self._trips
         if test.dtype != tf.bool or test.shape != () or any(map(calls.has_effects, self._condition.nodes.values())):
             return False  # the condition is evaluated once more for each chunk
+        if self._batching:
+            return trips is None or trips > 1
         if trips is not None and trips <= MIN_CHUNK:
             return self._hoisting.pays_alone and trips > MIN_CHUNK // 4
         return bool(self._writes) or self._hoisting.pays_alone
@@ -92,16 +104,35 @@ class _Nest:
         variables = [arg.index for arg in body.args if not calls.is_invariant(loop, arg.index)]
         for slot in variables:
             calls.mark_changing(outer, slot)
-        inner_condition = self._copy_of_condition()
         loop.adopt([self._condition, outer])
         b = Builder(self._module, outer, loop.name, loop.origin)
+        results = self._batch(b, self._batching) if self._batching else self._nest(b, variables)
+        for slot, result in results.items():
+            outer.exit.set_input(slot, result)
+
+    def _batch(self, b: Builder, batching: Batching) -> dict[int, Value]:
+        count = self._chunk_size(b, batching.chunk)
+        results = self._counted_on(b, count)
+        for write, block in zip(self._writes, batching.apply(b, count)):
+            shape = b.op("TensorListElementShape", b.body.args[write.slot], shape_type=tf.int32)
+            rows = b.op("TensorListFromTensor", block, shape)
+            results[write.slot] = _set_rows(b, write, rows, count, count)
+        return results
+
+    def _counted_on(self, b: Builder, done: Value) -> dict[int, Value]:
+        return {slot: b.add(b.body.args[slot], b.mul(done, by)) for slot, by in self._steps.items()}
+
+    def _nest(self, b: Builder, variables: list[int]) -> dict[int, Value]:
+        """Runs the old body in an inner loop. Returns the variables after a chunk."""
+        loop, body, outer = self._loop, self._body, b.body
+        inner_condition = self._copy_of_condition()
         originals = outer.args[:]
         inner = b.bare_node(loop.op, originals)
         inner.adopt([inner_condition, body])
         for arg in originals:
             inner.add_output(arg.dtype, arg.declared).fact = arg.fact
         outer.exit.add_controls([inner] if calls.has_effects(inner) else [])
-        inside, count = b.inside(body), self._chunk_size(b)
+        inside, count = b.inside(body), self._chunk_size(b, MIN_CHUNK * (1 if self._writes else 2))
         step_slot = calls.add_variable(inner, b.constant(0), ())
         step = body.args[step_slot]
         body.exit.set_input(step_slot, inside.add(step, 1))
@@ -109,11 +140,28 @@ class _Nest:
         done = count if self._is_counted else inner.outputs[step_slot]
 
         self._hoisting.apply(b, inside, count, step)
-        results = {slot: inner.outputs[slot] for slot in variables}
-        results |= {slot: b.add(originals[slot], b.mul(done, by)) for slot, by in self._steps.items()}
-        results |= {write.slot: self._collect(b, inner, write, count, done, step) for write in self._writes}
-        for slot, result in results.items():
-            outer.exit.set_input(slot, result)
+        for write in self._writes:
+            self._carry_rows(b, inner, write)
+        results = {slot: inner.outputs[slot] for slot in variables} | self._counted_on(b, done)
+        return results | {write.slot: self._collect(b, inner, write, count, done, step) for write in self._writes}
+
+    def _carry_rows(self, b: Builder, inner: Node, write: Write) -> None:
+        """Hands the last rows written from step to step, since the long list lacks them until the chunk ends."""
+        if not write.reads or write.node is None or write.counter is None:
+            return
+        oldest, most = max(write.reads, key=lambda read: read[1])
+        shape = b.constant(np.reshape(oldest.inputs[2].fact.items, oldest.inputs[2].shape), tf.int32)  # type: ignore[arg-type]
+        row, slots = oldest.outputs[0], []
+        for age in range(1, most + 1):
+            index = b.add(b.body.args[write.counter], write.offset - age * write.step)
+            first = b.op("TensorListGetItem", b.body.args[write.slot], index, shape, element_dtype=row.dtype)
+            slots.append(calls.add_variable(inner, first, row.shape))
+        carried = [self._body.args[slot] for slot in slots]
+        for slot, newer in zip(slots, [write.node.inputs[-1], *carried]):
+            self._body.exit.set_input(slot, newer)
+        for read, age in write.reads:
+            if age > 0:
+                read.replace_with([copying.identity(carried[age - 1], read.name)])
 
     def _copy_of_condition(self) -> Body:
         if not self._is_counted:
@@ -127,16 +175,16 @@ class _Nest:
         is_within = b.op("Less", b.body.args[step_slot], b.capture(count))
         b.body.exit.set_inputs([b.op("LogicalAnd", is_within, *b.body.results) if b.body.results else is_within])
 
-    def _chunk_size(self, b: Builder) -> Value:
+    def _chunk_size(self, b: Builder, least: int) -> Value:
         """The square root of the list's length balances the copies of the short list against those of the long one."""
         trips = self._trips if self._is_counted else None
-        if trips is not None and (even := _even_chunk(trips)):
+        if trips is not None and (even := _even_chunk(trips, least if self._batching else 0)):
             return b.constant(even)  # a static model stays static
-        size = b.constant(MIN_CHUNK * (1 if self._writes else 2))
+        size = b.constant(max(least, MIN_CHUNK))
         for write in self._writes[:1]:
             length = b.cast(b.op("TensorListLength", b.body.args[write.slot]), tf.float32)
             size = b.maximum(b.cast(b.op("Sqrt", b.mul(length, _BALANCE**2)), tf.int32), size)
-        for bound in self._bounds:
+        for bound in dict.fromkeys(self._bounds):
             place, limit = b.add(b.body.args[bound.slot], bound.offset), b.evaluate(bound.limit)
             size = b.minimum(size, b.sub(limit, place) if self._steps[bound.slot] > 0 else b.sub(place, limit))
         return b.maximum(size, 1)  # a distance may overflow
@@ -146,6 +194,7 @@ class _Nest:
         items = b.body.args[write.slot]
         shape = b.op("TensorListElementShape", items, shape_type=tf.int32)
         short = b.op("TensorListReserve", shape, count if write.node else 0, element_dtype=self._dtypes[write.slot])
+        short.node.set_attr(counters.IN_RANGE, True, "bool")
         if write.node is None:
             inner.set_input(write.slot, short)
             rows = inner.outputs[write.slot]
@@ -153,17 +202,7 @@ class _Nest:
             done = b.op("TensorListLength", rows)
         else:
             rows = self._redirect(inner, write.node, short, step, None if write.step > 0 else b.sub(count, 1))
-        skipped = b.constant(0) if write.step > 0 else b.sub(count, done)
-        if write.counter is None:
-            start = b.op("TensorListLength", items)
-        else:
-            first = b.add(b.body.args[write.counter], write.offset)
-            start = first if write.step > 0 else b.sub(b.add(first, 1), done)
-        node = b.bare_node(SET_ROWS, [items, start, rows, skipped, done])
-        node.set_attr("grows", write.grows, "bool")
-        node.set_attr("appends", write.counter is None, "bool")
-        node.set_attr("takes_all", done is count, "bool")
-        return node.add_output(tf.variant, ())
+        return _set_rows(b, write, rows, count, done)
 
     def _redirect(self, inner: Node, old: Node, short: Value, step: Value, last: Value | None) -> Value:
         """Writes row `step`, or backwards from `last`. The long list stays, for whatever asks for its length."""
@@ -177,11 +216,28 @@ class _Nest:
         return inner.outputs[slot]
 
 
-def _even_chunk(trips: int) -> int | None:
+def _set_rows(b: Builder, write: Write, rows: Value, count: Value, done: Value) -> Value:
+    """The long list after a chunk of `count` steps, of which `done` were taken."""
+    items = b.body.args[write.slot]
+    skipped = b.constant(0) if write.step > 0 else b.sub(count, done)
+    if write.counter is None:
+        start = b.op("TensorListLength", items)
+    else:
+        first = b.add(b.body.args[write.counter], write.offset)
+        start = first if write.step > 0 else b.sub(b.add(first, 1), done)
+    node = b.bare_node(SET_ROWS, [items, start, rows, skipped, done])
+    node.set_attr("grows", write.grows, "bool")
+    node.set_attr("appends", write.counter is None, "bool")
+    node.set_attr("takes_all", done is count and rows.node.op != "TensorListFromTensor", "bool")
+    node.set_attr(counters.IN_RANGE, bool(write.node and write.node.attr(counters.IN_RANGE)), "bool")
+    return node.add_output(tf.variant, ())
+
+
+def _even_chunk(trips: int, least: int) -> int | None:
     """A good chunk size that leaves no remainder, if there is one."""
-    ideal = max(MIN_CHUNK, math.isqrt(trips))
+    ideal = max(MIN_CHUNK, least, math.isqrt(trips))
     sizes = [size for size in range(max(ideal // 2, 1), 2 * ideal + 1) if trips % size == 0]
-    return trips if trips <= 2 * MIN_CHUNK else min(sizes, key=lambda size: abs(size - ideal), default=None)
+    return trips if trips <= 2 * max(MIN_CHUNK, least) else min(sizes, key=lambda size: abs(size - ideal), default=None)
 
 
 def _outside_fact(value: Value) -> Fact:

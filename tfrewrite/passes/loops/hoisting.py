@@ -33,9 +33,10 @@ class Hoisting:
         self._args = body.args[:]
         self._steps = counters.counter_steps(loop)
         self._order = body.ordered()
-        self._fixed = {arg for arg in body.args if calls.is_invariant(loop, arg.index)}
+        self.fixed = {arg for arg in body.args if calls.is_invariant(loop, arg.index)}
+        """The values that no iteration changes."""
         # The converter folds what comes from constants and variables alone.
-        self._runtime = {arg for arg in self._fixed if arg.dtype != tf.resource and not _is_weight(arg)}
+        self._runtime = {arg for arg in self.fixed if arg.dtype != tf.resource and not _is_weight(arg)}
         self._find_fixed(writes_variables=any(map(_writes_variable, self._order)))
         self._invariants = [value for node in self._order for value in node.outputs if self._is_worth_moving(value)]
         self._rows: dict[Value, bool] = {}
@@ -55,7 +56,7 @@ class Hoisting:
         """`b` builds in the loop over chunks, whose arguments are this loop's. `step` counts within a chunk."""
         values = dict(zip(self._args, b.body.args))
         needed = self._body.ordered(value.node for value in (*self._invariants, *self._row_results))
-        copying.copy_nodes([node for node in needed if set(node.outputs) <= self._fixed], b.body, values)
+        copying.copy_nodes([node for node in needed if set(node.outputs) <= self.fixed], b.body, values)
         blocks: dict[Value, Value] = {}
         for node in needed:
             if node.outputs and node.outputs[0] in self._rows:
@@ -70,9 +71,9 @@ class Hoisting:
         for node in self._order:
             is_pure = not calls.is_stateful(node) or (node.op == "ReadVariableOp" and not writes_variables)
             is_plain = not node.bodies and not calls.carries(node, tf.variant, None) and _fits_any_sizes(node)
-            if is_pure and is_plain and self._fixed.issuperset(node.inputs) and fixed_nodes.issuperset(node.controls):
+            if is_pure and is_plain and self.fixed.issuperset(node.inputs) and fixed_nodes.issuperset(node.controls):
                 fixed_nodes.add(node)
-                self._fixed.update(node.outputs)
+                self.fixed.update(node.outputs)
                 if not self._runtime.isdisjoint(node.inputs):
                     self._runtime.update(value for value in node.outputs if not value.fact.is_constant)
 
@@ -80,7 +81,7 @@ class Hoisting:
         """Integers stay: they are mostly shapes, which the converter must see beside their use."""
         if value not in self._runtime or not value.dtype.is_floating or value.source().node is self._body.entry:
             return False
-        return any(not user.outputs or user.outputs[0] not in self._fixed for user in value.users)
+        return any(not user.outputs or user.outputs[0] not in self.fixed for user in value.users)
 
     def _find_rows(self, read_only_lists: Collection[Value]) -> None:
         for node in self._order:
@@ -92,16 +93,16 @@ class Hoisting:
                 self._rows[node.outputs[0]] = node.op == "MatMul" or any(map(self._rows.get, node.inputs))
 
     def _reads_a_row(self, node: Node, read_only_lists: Collection[Value]) -> bool:
-        if node.op != "TensorListGetItem" or node.inputs[0] not in read_only_lists or node.inputs[2] not in self._fixed:
+        if node.op != "TensorListGetItem" or node.inputs[0] not in read_only_lists or node.inputs[2] not in self.fixed:
             return False
         counter = counters.linear(node.inputs[1])[0]
         is_counter = counter.node is self._body.entry and counter.index in self._steps
-        return is_counter and node.inputs[0].source() in self._fixed and node.outputs[0].dtype == tf.float32
+        return is_counter and node.inputs[0].source() in self.fixed and node.outputs[0].dtype == tf.float32
 
     def _works_on_a_row(self, node: Node) -> bool:
         rows = [value for value in node.inputs if value in self._rows]
         if not rows or not all(
-            value in self._rows or (value in self._fixed and value.rank is not None) for value in node.inputs
+            value in self._rows or (value in self.fixed and value.rank is not None) for value in node.inputs
         ):
             return False
         if node.op == "MatMul":
@@ -125,6 +126,8 @@ class Hoisting:
             indices = b.add(steps, b.add(outside[counter], offset))
             items, shape = outside[node.inputs[0].source()], outside[node.inputs[2]]
             block = b.op("TensorListGather", items, indices, shape, element_dtype=tf.float32)
+            if node.attr(counters.IN_RANGE):
+                block.node.set_attr(counters.IN_RANGE, True, "bool")
         elif node.op == "MatMul":
             rows, weights = (outside[value] for value in node.inputs)
             _, batch, width = b.dims(rows)

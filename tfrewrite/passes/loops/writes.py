@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tfrewrite.ir import calls
 from tfrewrite.ir.analysis import counters
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.loops.counting import GATHERED_TYPES
+from tfrewrite.passes.loops.sizes import are_settled
 
+MAX_CARRIED_ROWS = 8
 _LOOK_AT_NO_ROW = ("TensorListLength", "TensorListElementShape")
 
 
@@ -20,14 +23,16 @@ class Write:
     """The slot of the counter that is the index. None if the row is appended."""
     offset: int = 0
     step: int = 1
+    reads: tuple[tuple[Node, int], ...] = ()
+    """Each op that reads the list, and how many steps ago its row was written. 0 or less if that is yet to come."""
 
     @property
     def grows(self) -> bool:
         return self.counter is None or bool(self.node and self.node.attr("resize_if_index_out_of_bounds"))
 
 
-def find_write(loop: Node, slot: int) -> Write | None:
-    """How the loop writes the list in this slot, if it never looks at the rows."""
+def find_write(loop: Node, slot: int, may_read: bool = False) -> Write | None:
+    """How the loop writes the list in this slot, if it never looks at its rows, or with `may_read` at near ones."""
     condition, body = loop.bodies
     if calls.is_invariant(loop, slot) or body.args[slot].shape != ():
         return None
@@ -35,7 +40,7 @@ def find_write(loop: Node, slot: int) -> Write | None:
     is_only_write = (
         node.op in ("TensorListSetItem", "TensorListPushBack") and node.inputs[0].source() is body.args[slot]
     )
-    if not _users(condition.args[slot]) and _only_appends(loop, slot):
+    if not users_of(condition.args[slot]) and _only_appends(loop, slot):
         return Write(slot, node if is_only_write else None)
     if not is_only_write or node.op != "TensorListSetItem":
         return None
@@ -44,12 +49,30 @@ def find_write(loop: Node, slot: int) -> Write | None:
     if step is None:
         return None
     write = Write(slot, node, counter.index, offset, step)
-    users = [user for value in (condition.args[slot], body.args[slot], node.outputs[0]) for user in _users(value)]
+    users = [user for value in (condition.args[slot], body.args[slot], node.outputs[0]) for user in users_of(value)]
     others = [user for user in users if write.grows or user.op not in _LOOK_AT_NO_ROW]
-    return write if others == [node, body.exit] else None
+    reads = _near_reads(loop, write) if may_read else ()
+    others = [user for user in others if user not in dict(reads)]
+    return replace(write, reads=reads) if others == [node, body.exit] else None
 
 
-def _users(value: Value) -> list[Node]:
+def _near_reads(loop: Node, write: Write) -> tuple[tuple[Node, int], ...]:
+    """The reads at a fixed distance from the write, if the rows between can be read early without a new error."""
+    assert write.node is not None
+    body, item, reads = loop.bodies[1], write.node.inputs[-1], []
+    for user in users_of(body.args[write.slot]):
+        if user.op == "TensorListGetItem":
+            (counter, offset), row = counters.linear(user.inputs[1]), user.outputs[0]
+            is_alike = are_settled(row.fact.dims, loop) and row.shape == item.shape and row.dtype in GATHERED_TYPES
+            if counter is body.args[write.counter] and is_alike and user.inputs[2].fact.is_constant:  # type: ignore[index]
+                reads.append((user, (write.offset - offset) * write.step))
+    ages = {age for _, age in reads}
+    if max(ages, default=0) > MAX_CARRIED_ROWS or (write.grows and ages != set(range(1, len(ages) + 1))):
+        return ()
+    return tuple(reads)
+
+
+def users_of(value: Value) -> list[Node]:
     """Each use, seen through Identity nodes."""
     found, pending = [], [value]
     while pending:
@@ -98,5 +121,5 @@ def _is_append(node: Node) -> bool:
 def _only_says_where_to_append(length: Value) -> bool:
     return all(
         user.op == "TensorListSetItem" and _is_append(user) and user.inputs[2].source() is not length
-        for user in _users(length)
+        for user in users_of(length)
     )

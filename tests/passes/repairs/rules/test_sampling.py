@@ -37,6 +37,14 @@ def test_crop_and_resize(size, method, outside, dtype, is_static):
     assert_repairs("CropAndResize", program, *feeds, shapes=shapes)
 
 
+def test_large_crops_are_blended_in_parts():
+    def program(x, boxes, images):
+        return tf.image.crop_and_resize(x, boxes, images, [8, 8], extrapolation_value=0.5)
+
+    feeds = [{"x": floats(2, 5, 4, 64), "boxes": boxes_for(n), "images": ints(range(n)) % 2} for n in (19, 1, 0, 7, 8)]
+    assert_repairs("CropAndResize", program, *feeds, shapes={"x": [None, None, None, 64]})
+
+
 def test_box_of_a_missing_image_fails():
     feed = {"x": floats(1, 3, 3, 1), "images": ints([0])}
     graph = trace(lambda x, images: tf.image.crop_and_resize(x, [[0, 0, 1, 1]], images, [2, 2]), feed)

@@ -3,7 +3,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import floats, ints
+from tests.helpers import floats, ints, ops_in
 from tests.helpers.repairs import assert_repairs, examples, f32
 
 
@@ -74,3 +74,51 @@ def test_by_class(per_class, total, floor, shares_boxes, pads_per_class, clips):
         for batch, anchors, classes in [(2, 12, 3), (1, 2, 1), (3, 5, 2)]
     ]
     assert_repairs("CombinedNonMaxSuppression", program, *feeds)
+
+
+def crowd(seed, *shape):
+    """So many boxes on so few places that the first candidates run out. Some scores are NaN."""
+    feed = scene(seed, *shape)
+    feed["scores"][np.random.default_rng(seed).random(shape) < 0.1] = np.nan
+    return feed
+
+
+def test_builtin_goes_on_when_its_candidates_run_out():
+    def program(boxes, scores, limit, threshold):
+        return tf.image.non_max_suppression(boxes, scores, limit, threshold), *tf.raw_ops.NonMaxSuppressionV4(
+            boxes=boxes, scores=scores, max_output_size=8, iou_threshold=0.25, score_threshold=0.0
+        )
+
+    quarter = np.float32(0.25)
+    thresholds = f32(0, 1, quarter, np.nextafter(quarter, 0, dtype="f"), 0.5)
+    feeds = []
+    for seed, count in enumerate([0, 1, 41, 42, 43, 300, 900]):
+        for limit in (0, 8, 2**31 - 1):
+            feed = crowd(seed, count)
+            feed["boxes"][:, 2:] += 2.5 * (seed % 2)  # all have an area, and most overlap
+            feeds += [{**feed, "limit": ints(limit), "threshold": each} for each in thresholds]
+    result = assert_repairs("NonMaxSuppressionV3", program, *feeds, error=0)
+    assert ops_in(result.graph_def)["TopKV2"] == 2
+
+
+def test_builtin_by_class_goes_on_and_keeps_each_class_within_its_limit():
+    def program(boxes, scores, per_class):
+        return tf.image.combined_non_max_suppression(boxes, scores, per_class, 12, 0.25, 0.1, clip_boxes=False)
+
+    feeds = []
+    for seed, (anchors, classes, kinds) in enumerate([(200, 3, 1), (23, 2, 2), (24, 2, 1), (5, 40, 1), (300, 2, 2)]):
+        scores = np.random.default_rng(seed).random((2, anchors, classes), np.float32) ** np.arange(1, classes + 1)
+        feed = scene(seed, 2, anchors, kinds, scores=scores.astype(np.float32))
+        feeds += [{**feed, "per_class": ints(per_class)} for per_class in (1, 5, 5000)]
+    assert_repairs("CombinedNonMaxSuppression", program, *feeds, error=0)
+
+
+def test_plain_loops_get_no_builtin():
+    def program(boxes, scores):
+        return (
+            tf.image.non_max_suppression(boxes[0, :, 0], scores[0, :, 0], 5, 0.25),
+            *tf.image.combined_non_max_suppression(boxes, scores, 2, 5, 0.25),
+        )
+
+    feed = scene(0, 2, 12, 1, scores=np.tanh(floats(2, 12, 3)))
+    assert not ops_in(assert_repairs("", program, feed, optimize_loops=False).graph_def)["NonMaxSuppressionV4"]

@@ -16,7 +16,8 @@ from tfrewrite.passes.lists.values import ListValue
 
 @lowers("TensorListReserve")
 def reserve(b: Builder, op: Op, element_shape: Value, count: Value) -> ListValue:
-    return op.layout.allocate(b, b.guarded(count, b.op("Less", count, 0)), element_shape, op.evaluate)
+    count = count if op.is_in_range else b.guarded(count, b.op("Less", count, 0))
+    return op.layout.allocate(b, count, element_shape, op.evaluate)
 
 
 @lowers("EmptyTensorList")

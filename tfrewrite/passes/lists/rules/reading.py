@@ -41,7 +41,8 @@ def stack(b: Builder, op: Op, items: ListValue, element_shape: Value) -> Value:
 
 @lowers("TensorListGather")
 def gather(b: Builder, op: Op, items: ListValue, indices: Value, element_shape: Value) -> Value:
-    (rows,) = items.picked(b, items.checked(b, indices if indices.rank == 1 else b.reshape(indices, [-1])))
+    indices = indices if indices.rank == 1 else b.reshape(indices, [-1])
+    (rows,) = items.picked(b, indices if op.is_in_range else items.checked(b, indices))
     return items.layout.columns[0].stack(b, rows, items.promised(b, element_shape), op.result_shapes[0])
 
 

@@ -33,7 +33,7 @@ def set_rows(
     else:
         is_bad = b.op("LogicalOr", is_bad, b.op("Greater", end, items.length))
     rows = source.held if op.attr("takes_all") else source.rows(b, offset, count)
-    return items.write_rows(b, b.guarded(start, is_bad), rows)
+    return items.write_rows(b, start if op.is_in_range else b.guarded(start, is_bad), rows)
 
 
 @lowers("TensorListPushBack")

@@ -4,6 +4,7 @@ one rounding more or less decides whether a sample on the edge of the image is i
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 
 import tensorflow as tf
@@ -17,6 +18,8 @@ RULES = RuleSet()
 
 _GATHERED = (tf.float32, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
 _BICUBIC_STEPS = 1024
+_LARGE_CROP = 4096  # elements for each box
+_PARTS = 8
 
 
 def _positions(b: RepairBuilder, start: Value, end: Value, length: Operand, count: Operand) -> Value:
@@ -55,16 +58,48 @@ def crop_and_resize(
         chosen = [b.select(b.less(fractions[-1], 0.5), low, high)] if node.attr("method") == "nearest" else [low, high]
         neighbours.append([b.cast(each, tf.int32) for each in chosen])
 
-    def blend(samples: list[Value], fraction: Value) -> Value:
-        first, last = samples[0], samples[-1]
-        return first if first is last else b.add(first, b.mul(b.sub(last, first), b.expand(fraction, 3)))
+    # A sample outside the image blends one more pixel with itself, which saves a pass over the result.
+    filler, inside = node.attr("extrapolation_value"), b.both(*is_inside)
+    has_filler_pixel = pixels.dtype == tf.float32 and math.isfinite(filler)
+    is_unknown_image = b.either(b.less(box_images, 0), b.op("GreaterEqual", box_images, batch))
+    first_rows = b.reshape(b.mul(box_images, b.guarded(height, is_unknown_image)), [-1, 1, 1])
+    starts = [b.mul(b.add(first_rows, row), width) for row in neighbours[0]]
+    places = [b.add(start, column) for start in starts for column in neighbours[1]]
+    if has_filler_pixel:
+        pixels = b.concat([b.op("Fill", [1, channels], b.float(filler)), pixels])
+        places = [b.mul(b.add(each, 1), b.cast(inside, tf.int32)) for each in places]
+    operands = [*(b.expand(each, 3) for each in fractions), *places]
+    is_large = all(isinstance(each, int) for each in (*crop, channels)) and math.prod((*crop, channels)) >= _LARGE_CROP
+    if is_large and len(places) > 1 and corners[0].shape == (None, 1) and b.context.optimizes_loops:
+        crops = _blended_in_parts(b, pixels, operands)
+    else:
+        crops = _blended(b, pixels, *operands)
+    return crops if has_filler_pixel else b.select(b.expand(inside, 3), crops, filler)
 
-    first_rows = b.reshape(b.mul(box_images, height), [-1, 1, 1])
-    lines = []
-    for row in neighbours[0]:
-        start = b.mul(b.add(first_rows, row), width)
-        lines.append(blend([b.float(b.gather(pixels, b.add(start, each))) for each in neighbours[1]], fractions[1]))
-    return b.select(b.expand(b.both(*is_inside), 3), blend(lines, fractions[0]), node.attr("extrapolation_value"))
+
+def _blended(b: RepairBuilder, pixels: Value, down: Value, right: Value, *places: Value) -> Value:
+    """`places` are those of the nearest pixel, or of all four neighbours row by row."""
+
+    def blend(first: Value, last: Value, fraction: Value) -> Value:
+        return b.add(first, b.mul(b.sub(last, first), fraction))
+
+    samples = [b.float(b.gather(pixels, each)) for each in places]
+    if len(samples) == 1:
+        return samples[0]
+    return blend(blend(samples[0], samples[1], right), blend(samples[2], samples[3], right), down)
+
+
+def _blended_in_parts(b: RepairBuilder, pixels: Value, operands: list[Value]) -> Value:
+    """A few boxes at a time stay in the processor's cache.
+
+    Each part starts where the result before it ends. Without that link LiteRT would do all the gathering first.
+    """
+    total, start, parts = b.dim(operands[0], 0), b.constant(0), []
+    for number in range(1, _PARTS + 1):
+        count = b.sub(b.op("FloorDiv", b.mul(total, number), _PARTS), start)
+        parts.append(_blended(b, pixels, *(b.slice_axis(each, 0, start, count) for each in operands)))
+        start = b.add(start, b.dim(parts[-1], 0))
+    return b.concat(parts)
 
 
 @RULES.add("ResizeNearestNeighbor", action="replaced by Gather", when="Integer images", types=_GATHERED[1:])

@@ -1,7 +1,9 @@
-"""Non-max suppression as a loop of builtins.
+"""Non-max suppression that selects as TensorFlow does.
 
 LiteRT's own op always pads its result, orders equal scores in another way, suppresses at the threshold and not only
 above it, selects a box without area again and again, and in its soft form still suppresses outright.
+`ranked_suppression` works round that for the hard form. The soft form, and a target without run-time sizes, get a loop
+that takes one box in each step.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.passes.repairs import ranked_suppression
 from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
 from tfrewrite.passes.rule import RuleSet
 
@@ -98,14 +101,31 @@ def _first(b: RepairBuilder, value: Value, count: Value) -> Value:
     when="LiteRT's op pads its result, orders equal scores differently, suppresses at the threshold, repeats boxes"
     " without area, and suppresses outright in soft mode.",
     error=1e-6,
+    only_if=lambda node: not node.attr(ranked_suppression.RANKED),
 )
 def suppress(b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: Value, *settings: Value) -> list[Value]:
     defaults = node.attr("iou_threshold"), _GONE, 0.0
     threshold, floor, sigma = (b.reshape(b.float(each), []) for each in (*settings, *defaults[len(settings) :]))
     floor = b.maximum(floor, _LOWEST_FLOOR)
+    boxes, scores = b.reshape(b.float(boxes), [-1, 4]), b.reshape(b.float(scores), [-1])
+    if b.known(sigma) == 0 and ranked_suppression.is_allowed(b.context):
+        count, places = ranked_suppression.select(b, boxes, scores, limit, threshold, floor)
+        values = b.gather(b.concat([scores, [0.0]]), places)
+    else:
+        count, places, values = _one_by_one(b, boxes, scores, limit, threshold, floor, sigma)
+    results = [_first(b, places, count)]
+    if node.op.endswith("V5"):
+        results.append(b.cast(_first(b, values, count), node.outputs[1].dtype))
+    if node.attr("pad_to_max_output_size"):
+        results = [b.reshape(b.pad_axis(each, 1, 0, 0, b.sub(limit, count)), [limit]) for each in results]
+    return [*results, count][: len(node.outputs)]
+
+
+def _one_by_one(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value) -> tuple[Value, Value, Value]:
+    limit, threshold, floor, sigma = settings
     is_soft = b.known(sigma) != 0
-    candidates, scores = _candidates(b, b.reshape(b.float(scores), [-1]), floor)
-    boxes = b.concat([b.reshape(b.float(boxes), [-1, 4]), [[0.0] * 4]])
+    candidates, scores = _candidates(b, scores, floor)
+    boxes = b.concat([boxes, [[0.0] * 4]])
     measured = _measured(b, b.gather(boxes, candidates))
 
     def lower(b: RepairBuilder, best: Value, current: Value) -> list[Value]:
@@ -119,12 +139,7 @@ def suppress(b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: V
         return [b.select(b.less(0, width), soft, hard)]
 
     count, places, values = _greedy(b, scores, limit, floor, lower, is_soft=is_soft)
-    results = [b.gather(candidates, _first(b, places, count))]
-    if node.op.endswith("V5"):
-        results.append(b.cast(_first(b, values, count), node.outputs[1].dtype))
-    if node.attr("pad_to_max_output_size"):
-        results = [b.reshape(b.pad_axis(each, 1, 0, 0, b.sub(limit, count)), [limit]) for each in results]
-    return [*results, count][: len(node.outputs)]
+    return count, b.gather(candidates, places), values
 
 
 @RULES.add(
@@ -143,10 +158,12 @@ def suppress_by_class(b: RepairBuilder, node: Node, boxes: Value, scores: Value,
     boxes = b.reshape(boxes, [batch, b.mul(anchors, kinds), 4])
     outer = boxes, scores, b.tensor(classes), b.tensor(kinds), per_class, limit, threshold, floor
 
+    in_image = _ranked_in_image if ranked_suppression.is_allowed(b.context) else _suppress_in_image
+
     def one_image(inner: Any, variables: list[Value]) -> list[Value]:
         image, *results = variables
         boxes, scores, *rest = map(inner.capture, outer)
-        found = _suppress_in_image(inner, inner.gather(boxes, image), inner.gather(scores, image), *rest)
+        found = in_image(inner, inner.gather(boxes, image), inner.gather(scores, image), *rest)
         is_image = inner.op("Equal", inner.capture(images), image)
         masks = [inner.reshape(is_image, [-1] + [1] * rank) for rank in (2, 1, 1, 0)]
         return [inner.add(image, 1), *map(inner.select, masks, found, results)]
@@ -157,6 +174,17 @@ def suppress_by_class(b: RepairBuilder, node: Node, boxes: Value, scores: Value,
     _, *results = b.loop([0, *empty], lambda t, v: t.op("Less", v[0], t.capture(b.tensor(batch))), one_image)
     results = list(map(b.reshape, results, shapes))
     return [b.clip(results[0], 0, 1), *results[1:]] if node.attr("clip_boxes") else results
+
+
+def _ranked_in_image(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
+    classes, kinds, per_class, limit, threshold, floor = settings
+    scores, per_box = b.reshape(scores, [-1]), b.op("FloorDiv", classes, kinds)
+    by_class = ranked_suppression.Classes(classes, per_box, per_class)
+    count, places = ranked_suppression.select(b, boxes, scores, limit, threshold, floor, by_class)
+    places = _first(b, places, count)
+    rows, labels = b.op("FloorDiv", places, per_box), b.op("FloorMod", places, classes)
+    found = (b.gather(boxes, rows), 2), (b.gather(scores, places), 1), (b.float(labels), 1)
+    return [*(b.pad_axis(value, rank, 0, 0, b.sub(limit, count)) for value, rank in found), count]
 
 
 def _suppress_in_image(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
