@@ -61,3 +61,13 @@ def test_a_bug_is_exit_4_and_writes_nothing(tmp_path, monkeypatch):
     outcome = run_cli(TESTDATA / "lstm", f"--output={tmp_path / 'out'}")
     assert (outcome.code, list(tmp_path.iterdir())) == (4, [])
     assert "a bug in tfrewrite" in outcome.err and "Traceback" not in outcome.err
+
+
+def test_text_shows_the_interface_the_file_and_each_stage(tmp_path):
+    model = save_program(tmp_path / "m", lambda x: tf.atan(tf.atan(tf.atan(x))), x=[None, 2])
+    outcome = run_cli(model, f"--output={tmp_path / 'm.tflite'}")
+    lines = [line.strip() for line in outcome.out.splitlines()]
+    assert lines[1:3] == ["inputs: x float32[?,2]", "outputs: y float32[?,2]"]
+    assert [line.partition(":")[0] for line in lines[3:]] == ["rewritten", "repaired", "verified", "written"]
+    assert "and 2 more" in lines[4] and lines[-1].endswith(f"({(tmp_path / 'm.tflite').stat().st_size / 1000:.1f} kB)")
+    assert "] converting\n" in outcome.err and "] running the result in LiteRT\n" in outcome.err

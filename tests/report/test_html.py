@@ -41,7 +41,7 @@ def test_a_click_on_a_blocker_or_a_cut_leads_to_its_reason_and_flags(tmp_path):
 
 def test_a_loop_is_folded_and_each_output_has_its_error():
     page = Page(run_cli(TESTDATA / "lstm", "--report=html").out)
-    assert any(text.startswith("While, ") or text.startswith("StatelessWhile, ") for text in page.texts)
+    assert any(text.startswith("While, ") for text in page.texts)
     assert any(text.endswith(", in LiteRT") for text in page.texts)
     assert {attrs["data-level"] for attrs in page.having("data-level")} <= {a["id"] for a in page.having("id")}
 

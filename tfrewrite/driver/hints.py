@@ -26,6 +26,7 @@ _EFFECTS = {
     "--default_to_single_batch": "the batch is 1",
     "--allow_tensorlist_pass_through": "lists are left to Select TF ops",
     "--allow_ops": "the ops named stay as they are, and the app registers each custom one",
+    "--noverify": "nothing here can run it",
 }
 
 

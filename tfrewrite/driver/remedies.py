@@ -76,7 +76,7 @@ def _switches(blockers: Sequence[Blocker], options: Options) -> dict[str, Any]:
         dtypes, is_list = {operand.dtype for operand in each.operands}, traits.is_list_or_array_op(each.op)
         if "float64" in dtypes:
             wanted["narrow_float64"] = True
-        if target.convert and has_form(each.op) and ("string" in dtypes or "strings" in each.reason or is_list):
+        if target.convert and has_form(each.op) and ("string" in dtypes or "strings" in each.reason):
             wanted["text_as_bytes"] = True
         if each.op == "XlaDynamicUpdateSlice":
             wanted["enable_dynamic_update_slice"] = False
@@ -89,6 +89,8 @@ def _switches(blockers: Sequence[Blocker], options: Options) -> dict[str, Any]:
             wanted["default_to_single_batch"] = True
         if each.cause in (Cause.FLOAT, Cause.UNKNOWN):
             wanted["allow_ops"] = tuple(sorted({*wanted.get("allow_ops", options.allow_ops), each.op}))
+        if each.cause is Cause.UNKNOWN and target.runner and not options.verify_inputs:  # nothing here can run it
+            wanted["verify"] = False
     return {name: value for name, value in wanted.items() if getattr(options, name) != value}
 
 
