@@ -32,7 +32,9 @@ def _is_native(length: Operand) -> bool:
 def _waves(n: int) -> np.ndarray:
     """The first half of the rows of a real transform's matrix. A row that is its own mirror counts half."""
     k = np.arange(n // 2 + 1)
-    return np.exp(-2j * np.pi * (np.outer(k, k) % n) / n) * np.where(2 * k % n == 0, 0.5, 1)[:, None]
+    waves = np.exp(-2j * np.pi * (np.outer(k, k) % n) / n)
+    waves.imag[2 * np.outer(k, k) % n == 0] = 0  # or rounding decides whether a real bin's phase is pi or -pi
+    return waves * np.where(2 * k % n == 0, 0.5, 1)[:, None]
 
 
 def _pick(b: RepairBuilder, rows: Value, columns: np.ndarray) -> Value:
