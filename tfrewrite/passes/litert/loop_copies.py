@@ -118,7 +118,7 @@ class _Folds:
             return frozenset.intersection(*(self._any_of([operand]) for operand in operands))
         if node.op in _PICKING and not self._varying.isdisjoint(node.inputs[1:]) and node.op != "Split":
             return frozenset()  # its place is known only at run time
-        return self._any_of(node.inputs)
+        return self._any_of(node.inputs[:2] if node.op == "XlaDynamicUpdateSlice" else node.inputs)
 
     def _varies(self, node: Node) -> bool:
         varying = [value in self._varying for value in node.inputs]
