@@ -32,7 +32,8 @@ Other forms may need a rule. |
 | [Repaired](#repaired) | {} | A [rule](rules.md) gives it a builtin form, within the limits stated there; \
 or it is a [list](lists.md), [TF1 control flow](tf1.md) or a constant table, which passes replace. |
 | [No builtin form](#no-builtin-form) | {} | It blocks a model that needs it at run time, and the report says why. \
-Cut the graph around it, or write [a replacement](replacements.md). |"""
+Cut the graph around it, or write [a replacement](replacements.md). \
+Most string ops have a form [on bytes](text.md). |"""
 
 
 def pages() -> dict[str, str]:

@@ -2,6 +2,8 @@ import shlex
 import subprocess
 import sys
 
+import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -22,6 +24,9 @@ def test_flagfile_runs_as_its_comment_shows(flagfile, tmp_path, monkeypatch):
     for name in ("flags", "testdata"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
+    if flagfile.name == "keyword_spotter":
+        keras.Sequential([keras.Input((6, 3), name="x"), keras.layers.GRU(4)]).save("spotter.keras")
+        np.savez("clips.npz", x=np.random.default_rng(0).normal(size=(20, 6, 3)).astype("float32"))
     example = next(line for line in flagfile.read_text().splitlines() if line.startswith("# tfrewrite "))
     outcome = run_cli(*shlex.split(example)[2:])
     assert outcome.code == 0, outcome

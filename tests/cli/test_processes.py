@@ -57,7 +57,7 @@ def test_folder_with_a_bad_model_and_two_jobs(tmp_path):
     out, err = process.communicate()
     found = [(Path(each["path"]).name, each["status"]) for each in json.loads(out)["models"]]
     assert (process.returncode, found) == (2, [("1", "ok"), ("b.pb", "error"), ("c.PB", "unsupported")])
-    assert len(err.splitlines()) == 1 and "\x1b" not in out + err
+    assert [err.count("] checking "), len(err.splitlines())] == [3, 4] and "\x1b" not in out + err
     assert not processes_in(tmp_path / "scratch") and not list((tmp_path / "scratch").iterdir())
 
 

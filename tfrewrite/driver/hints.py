@@ -51,8 +51,14 @@ def explain(
             remedy = find_remedy(request, lasting, attempt)
     if remedy:
         hint, helped = _advice(remedy, candidate.is_rewritten), set(lasting)
-        blockers = tuple(replace(each, hint=hint) if each in helped else each for each in blockers)
+        blockers = tuple(_with_advice(each, hint, remedy) if each in helped else each for each in blockers)
     return blockers, remedy
+
+
+def _with_advice(found: Blocker, advice: str, remedy: Remedy) -> Blocker:
+    """A refused list says how to change the model, which may be better than losing a part of it."""
+    has_own = remedy.share and traits.is_list_or_array_op(found.op) and found.hint != _NO_REMEDY
+    return replace(found, hint=f"{found.hint}. Or else: {advice}" if has_own else advice)
 
 
 def _advice(remedy: Remedy, is_rewritten: bool) -> str:

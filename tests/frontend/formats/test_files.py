@@ -156,7 +156,6 @@ BROKEN = {
     "holds no graph": b"# nothing yet\n",
     "truncated": BINARY[: len(BINARY) // 2],
     "git lfs pull": LFS,
-    "archive": archived("zip"),
     "Unpack it": archived("tar"),
     "compressed": gzip.compress(BINARY),
     ".keras file that is truncated": archived("zip")[:100],

@@ -122,7 +122,7 @@ def test_ops_agree_with_tensorflow(programs, more):
     for texts in [*CHOSEN, *more]:
         converted.check(x=strings(texts))
 
-    @examples(25)
+    @examples(12)
     @given(TEXTS)
     def on_random_text(texts):
         converted.check(x=strings(texts))

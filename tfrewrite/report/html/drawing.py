@@ -69,7 +69,10 @@ def _draw_level(
             box.set("tabindex", "0")
         add(box, "title", item.label if item.items else outline.origins[item.nodes[0]].name or item.label)
         add(box, "rect", width=_WIDTH, height=_HEIGHT, rx=6)
-        said = [item.kind.removeprefix("Stateless") if item.items else item.kind, f"{len(item.nodes):,} ops" * bool(item.items)]
+        said = [
+            item.kind.removeprefix("Stateless") if item.items else item.kind,
+            f"{len(item.nodes):,} ops" * bool(item.items),
+        ]
         said += [f"{counts[kind]} {MARKS[kind]}" if item.items else "cut here" * (kind == "cut") for kind in kinds[:1]]
         add(box, "text", shortened(item.label, _LETTERS), x=_WIDTH // 2, y=17)
         add(box, "text", shortened(", ".join(filter(None, said)), 31), "minor", x=_WIDTH // 2, y=32)
