@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from tfrewrite.driver import devices, hints
@@ -19,7 +19,7 @@ from tfrewrite.report.findings import Device, Findings, Quantization, Remedy, Ve
 from tfrewrite.runtimes import flatbuffer
 from tfrewrite.runtimes.editing.program import Program
 from tfrewrite.runtimes.running import Feed, Runner
-from tfrewrite.support import progress
+from tfrewrite.support import background, progress
 from tfrewrite.support.diagnostics import Blocker, UsageError
 from tfrewrite.support.shapes import TensorType
 from tfrewrite.targets import target_for
@@ -108,9 +108,17 @@ class Stages:
         return Original(*request.runnable(), request.raised, self.options, self._subject.scratch)
 
     @cached_property
-    def _reference(self) -> Reference:
+    def _reference_job(self) -> Callable[[], Reference]:
+        """A small original starts at once, and runs while the converter works."""
         signatures = devices.whole_signatures(self.candidate.module, has_fixed_length=True)
-        return self._original.reference(self._with_strings(signatures), self._given_feeds)
+        work = partial(self._original.reference, self._with_strings(signatures), self._given_feeds)
+        return background.start(work) if self._original.is_small else work
+
+    @cached_property
+    def _reference(self) -> Reference:
+        job = self._reference_job
+        progress.step("running the original")
+        return job()
 
     def _for_frames(self, frames: int) -> Runner:
         request = replace(self.candidate.request, options=replace(self.options, stream_frames=frames, dump_ir=None))
@@ -142,6 +150,7 @@ class Stages:
 
     @cached_property
     def verification(self) -> Verification:
+        self._reference_job  # noqa: B018
         runner, runnable = self.target.runner, () if self.check.blockers else self.edited.flatbuffers
         exact = runnable[:1] if self.options.has_integer_form else runnable  # integers are held against floats
         runners, module = [runner(each, self._subject) for each in exact] if runner else [], self.candidate.module

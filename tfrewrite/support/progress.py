@@ -19,6 +19,11 @@ def listening(on_step: Listener, on_log: Listener) -> Iterator[None]:
         _listeners.reset(token)
 
 
+def without_steps() -> contextlib.AbstractContextManager[None]:
+    """For work in the background, since one step is shown at a time."""
+    return listening(None, _listeners.get()[1])
+
+
 def step(text: str) -> None:
     if listener := _listeners.get()[0]:
         listener(text)

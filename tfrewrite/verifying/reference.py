@@ -17,7 +17,6 @@ from tfrewrite.runtimes import safety
 from tfrewrite.runtimes.model_files import custom_op_defs, write_files
 from tfrewrite.runtimes.running import Answer, Feed, Rejection, Runner, answers_of
 from tfrewrite.runtimes.tensorflow_runner import tensorflow_runner
-from tfrewrite.support import progress
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Error
 from tfrewrite.support.isolation import jobs
@@ -30,6 +29,7 @@ from tfrewrite.verifying.searching import Found, Search, find_feeds
 _NUDGE_ULPS = (4, 8, 12, 16, 24, 32)
 _REDRAWS = 24
 _MAX_CRASHES = 8
+_MAX_SMALL_BYTES = 2**26
 _UNMEASURED = coverage.Goal("unknown, since the copy of the model that keeps the tally does not run", False)
 
 Outputs = dict[str, np.ndarray]
@@ -79,6 +79,11 @@ class Original:
     options: Options
     scratch: Path
 
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether two processes may hold the model at once."""
+        return original.weight_bytes(self.module) < _MAX_SMALL_BYTES
+
     def in_tensorflow(self, model: Model) -> Runner:
         if not self.options.allow_unsafe_ops and (objection := safety.objection(model, runs_signatures=True)):
             raise Undecided(objection)
@@ -87,7 +92,6 @@ class Original:
 
     def reference(self, signatures: dict[str, Signature], given: list[Feed]) -> Reference:
         """`signatures` are the result's, whose shapes may be narrower. Raises Undecided."""
-        progress.step("running the original")
         keys = [key for key in self.module.signatures if not any(feed.signature == key for feed in given)]
         words = text.vocabulary(self.source, self.module, self.options.time_limit)
         generators = [original.generator(self.module, key, signatures[key], words) for key in keys]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
 from tfrewrite.report.findings import Comparison, Verification
 from tfrewrite.runtimes.running import Runner, load_failure
-from tfrewrite.support import progress
+from tfrewrite.support import background, progress
 from tfrewrite.support.config.options import Options
 from tfrewrite.verifying.comparison import is_inexact
 from tfrewrite.verifying.judging import Compared, Judgement, Key, judge, what_would_settle
 from tfrewrite.verifying.reference import Original, Reference, Undecided
+from tfrewrite.verifying.updates import with_plain_updates
 
 _MAX_NAMED = 3
 
@@ -33,19 +35,23 @@ def verify(
         return Verification("mismatch", fault)
     runners = converted
     try:
-        runners = [original.in_tensorflow(result), *converted]
-        return hold_against(reference(), list(map(adapt, runners)), original.options)
+        runners = [original.in_tensorflow(with_plain_updates(result) if converted and original.is_small else result)]
+        runners += converted
+        return hold_against(reference(), list(map(adapt, runners)), original.options, original.is_small)
     except Undecided as doubt:
         failure = load_failure(runners[-1], original.options.time_limit) if runners else None
         message = f"not verified: {doubt}" + (f". The result does not load either: {failure}" if failure else "")
         return Verification("incomplete", message, does_result_run=not failure)
 
 
-def hold_against(reference: Reference, runners: Sequence[Runner], options: Options) -> Verification:
+def hold_against(
+    reference: Reference, runners: Sequence[Runner], options: Options, at_once: bool = False
+) -> Verification:
     judgements: dict[str, Judgement] = {}
-    for runner in runners:
+    works: list[Callable[[], Judgement]] = [partial(judge, runner, reference, options) for runner in runners]
+    for runner, judged in zip(runners, [*works[:1], *map(background.start, works[1:])] if at_once else works):
         progress.step(f"running the result in {runner.runtime}")
-        judgements[runner.runtime] = judge(runner, reference, options)
+        judgements[runner.runtime] = judged()
         if judgements[runner.runtime].faults:
             break
     compared = [(runtime, each) for runtime, judgement in judgements.items() for each in judgement.compared]

@@ -29,6 +29,7 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 _ENVIRONMENT = {
     "TF_ENABLE_ONEDNN_OPTS": "0",  # its answers depend on the CPU, and for some inputs change from run to run
     "CUDA_VISIBLE_DEVICES": "-1",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # large tensors otherwise cost more in page faults than in arithmetic
     "KERAS_BACKEND": "tensorflow",
 }
 
