@@ -2,8 +2,8 @@
 
 LiteRT's own op always pads its result, orders equal scores in another way, suppresses at the threshold and not only
 above it, selects a box without area again and again, and in its soft form still suppresses outright.
-`ranked_suppression` works round that for the hard form. The soft form, and a target without run-time sizes, get a loop
-that takes one box in each step.
+The hard form runs that op on inputs that avoid all of this. The soft form, and a target without run-time sizes, get a
+loop that takes one box in each step.
 """
 
 from __future__ import annotations
