@@ -15,3 +15,7 @@ def test_random_chains_answer_as_the_original():
             print(fault, flush=True)
             faults.append(fault)
     assert not faults
+
+
+def test_gelu_before_a_relu():
+    assert not faults_in([2426, 4798])

@@ -79,11 +79,20 @@ def _gelu_around(b: RepairBuilder, node: Node) -> _Gelu | None:
         return None  # the converter merges equal ops, and then finds the half in use elsewhere
     if _is_half_of(b, other, x):
         is_fused = is_plain and scale == wanted and other is product.inputs[0]
-        return _Gelu(x, product, is_fused)
+        return None if _is_clipped(product) else _Gelu(x, product, is_fused)
     outer, last = _only_use(product.outputs[0], "Mul")
     if outer and any(first is x and _scalar(b, second) == 0.5 for first, second in ((other, last), (last, other))):
-        return _Gelu(x, outer, False)
+        return None if _is_clipped(outer) else _Gelu(x, outer, False)
     return None
+
+
+def _is_clipped(node: Node) -> bool:
+    """The converter fuses a ReLU into the last product first, and then finds no GELU."""
+    return any(
+        user.op in ("Relu", "Relu6", "Maximum", "Minimum", "ClipByValue")
+        or (user.op == "Identity" and _is_clipped(user))
+        for user in node.outputs[0].users
+    )
 
 
 def _scalar(b: RepairBuilder, value: Value) -> Any:
