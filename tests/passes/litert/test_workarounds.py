@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 import tfrewrite
 from tests.helpers import assert_rewrites, floats, ints, trace
+from tests.helpers.command import save_program
 
 ONE = np.float32([1.5])
 
@@ -98,3 +100,26 @@ def test_empty_tensor_is_reversed():
 def test_usual_normalization_stays_fused():
     graph = trace(lambda x: tf.math.l2_normalize(x, -1), {"x": floats(2, 3)}, {"x": [None, 3]})
     assert not tfrewrite.rewrite(*graph, target="lists", repair_ops=True).report.repairs
+
+
+def test_python_reads_an_empty_stack_after_a_full_one(tmp_path):
+    model = save_program(tmp_path / "m", lambda x: tf.map_fn(lambda row: tf.sort(row), x), x=[None, 3])
+    runner = Interpreter(model_content=tfrewrite.to_tflite(model, verify=False)).get_signature_runner()
+    assert [runner(x=np.ones((rows, 3), "float32"))["y"].shape for rows in (3, 0, 2)] == [(3, 3), (0, 3), (2, 3)]
+
+
+def test_padded_suppression_converts_from_a_graph_def():
+    def program(boxes, scores):
+        return tf.image.non_max_suppression_padded(boxes, scores, 24, pad_to_max_output_size=True)[0]
+
+    feed = {"boxes": np.sort(np.abs(floats(12, 4))), "scores": np.abs(floats(12))}
+    graph_def, config = trace(program, feed, {"boxes": [12, 4], "scores": [12]})
+    rewritten = tfrewrite.rewrite(graph_def, config).graph_def
+    wrapped = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(rewritten, name=""), [])
+    function = wrapped.prune(["boxes:0", "scores:0"], ["Identity:0"])
+    interpreter = Interpreter(model_content=tf.lite.TFLiteConverter.from_concrete_functions([function]).convert())
+    interpreter.allocate_tensors()
+    for detail, array in zip(interpreter.get_input_details(), feed.values()):
+        interpreter.set_tensor(detail["index"], array)
+    interpreter.invoke()
+    np.testing.assert_array_equal(interpreter.get_tensor(interpreter.get_output_details()[0]["index"]), program(**feed))

@@ -2,6 +2,7 @@
 
 from tfrewrite.passes.context import Pass
 from tfrewrite.passes.litert import broadcasts, complex_bitcasts, fusions, gathered_casts, reversing, zero_products
+from tfrewrite.passes.litert.empty_outputs import copy_stacked_outputs
 from tfrewrite.passes.litert.loop_copies import copy_moved_loop_variables
 from tfrewrite.passes.litert.loop_results import separate_loop_results
 from tfrewrite.passes.litert.loop_shapes import make_resizing_loops_dynamic
@@ -13,6 +14,7 @@ WORKAROUND_RULES = RuleSet(rule for topic in TOPICS for rule in topic.RULES)
 WORKAROUND_PASSES = (
     Pass(gathered_casts.protect_narrowing_casts, when=lambda c: c.options.narrow_float64 and not c.rules),
     Pass(hide_zero_buffers, when=lambda context: context.optimizes_loops),
+    Pass(copy_stacked_outputs),
     Pass(make_resizing_loops_dynamic),
     Pass(copy_moved_loop_variables),
     Pass(separate_loop_results, keeps_facts=True),

@@ -24,6 +24,8 @@ def make_resizing_loops_dynamic(module: Module, context: Context) -> bool:
     for loop in loops:
         condition, body = loop.bodies
         b = Builder.replacing(module, loop)
+        for each in [loop, *filter(calls.is_loop, body.walk())]:
+            _hand_invariants_on_directly(each)
         slot = calls.add_variable(loop, b.constant(0), ())
         inside, test = b.inside(body), b.inside(condition)
         # Always 0, by way of a Range whose size the converter cannot know. The condition keeps it alive.
@@ -33,6 +35,14 @@ def make_resizing_loops_dynamic(module: Module, context: Context) -> bool:
         module.notes.repairs.append(Repair(loop.op, loop.origin, "tells LiteRT that a variable changes its size"))
         module.notes.count([loop])
     return bool(loops)
+
+
+def _hand_invariants_on_directly(loop: Node) -> None:
+    """The converter loosens the shape of such a loop's variables, and cannot drop an Identity between two shapes."""
+    body = loop.bodies[1]
+    for arg in body.args:
+        if calls.is_invariant(loop, arg.index):
+            body.exit.set_input(arg.index, arg)
 
 
 def _may_be_misjudged(loop: Node) -> bool:
