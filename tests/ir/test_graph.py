@@ -58,6 +58,21 @@ def test_outer_rollback_undoes_an_inner_transaction():
     assert printed(module) == before and not verifier.faults_of(module)
 
 
+def test_order_and_facts_follow_edits_and_rollbacks():
+    def state():
+        infer_shapes(module)
+        return [node.op for node in module.graph.ordered([result])], result.outputs[0].shape
+
+    module = module_of(lambda x: tf.sin(x), x=[None])
+    result = node_of(module, "Sin")
+    assert state() == (["Placeholder", "Sin"], (None,))
+    with journal.transaction() as edit:
+        result.set_input(0, Builder.replacing(module, result).constant([1.0, 2.0], tf.float32))
+        assert state() == (["Const", "Sin"], (2,))
+        edit.roll_back()
+    assert state() == (["Placeholder", "Sin"], (None,))
+
+
 DAMAGE = {
     "is gone or in another body": lambda m: m.graph.remove(node_of(m, "Mul")),
     "has 1 inputs, and takes 2": lambda m: node_of(m, "Mul").set_inputs([m.tensor("x:0")]),

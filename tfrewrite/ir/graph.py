@@ -21,6 +21,7 @@ from tfrewrite.support.diagnostics import ModelError, Origin
 from tfrewrite.support.shapes import Shape, TensorType
 
 _NO_PROTO = NodeDef()
+_MAX_KEPT_ORDERS = 4
 BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")
 
 
@@ -79,7 +80,7 @@ class Node:
 
     __slots__ = (
         *("bodies", "body", "changed_attrs", "control_users", "controls"),
-        *("inputs", "name", "op", "origin", "outputs", "proto"),
+        *("inferred", "inputs", "name", "op", "origin", "outputs", "proto"),
     )
 
     def __init__(self, body: Body, name: str, op: str, origin: Origin, proto: NodeDef = _NO_PROTO) -> None:
@@ -95,6 +96,8 @@ class Node:
         self.control_users: dict[Node, None] = {}
         self.bodies: list[Body] = []
         """While: condition and body. If: then and else. Case: the branches. A call: the callee."""
+        self.inferred: tuple[object, list[Fact], str | None] | None = None
+        """What inference last looked at, the facts that it found, and any conflict."""
 
     @property
     def is_alive(self) -> bool:
@@ -130,6 +133,7 @@ class Node:
 
     def add_input(self, value: Value) -> None:
         journal.on_undo(self._drop_last_input)
+        self.body.forget_order()
         self.inputs.append(value)
         value.users[self] = value.users.get(self, 0) + 1
 
@@ -151,6 +155,7 @@ class Node:
         self._release(self.inputs.pop())
 
     def _release(self, value: Value) -> None:
+        self.body.forget_order()
         value.users[self] -= 1
         if not value.users[self]:
             del value.users[self]
@@ -172,11 +177,13 @@ class Node:
         for node in nodes:
             if node is not node.body.entry and node not in self.controls:
                 journal.on_undo(self.drop_control, node)
+                self.body.forget_order()
                 self.controls[node] = None
                 node.control_users[self] = None
 
     def drop_control(self, node: Node) -> None:
         journal.on_undo(self.add_controls, [node])
+        self.body.forget_order()
         del self.controls[node], node.control_users[self]
 
     def adopt(self, bodies: Iterable[Body]) -> None:
@@ -233,6 +240,7 @@ class Body:
         self.exit = Node(self, "<results>", "<results>", Origin(name))
         self.result_ports: list[Any] = []
         self._suffixes: dict[str, int] = {}
+        self._orders: dict[tuple[Node, ...] | None, list[Node]] = {}
 
     @property
     def args(self) -> list[Value]:
@@ -265,7 +273,7 @@ class Body:
     def add(self, op: str, name: str, origin: Origin, inputs: Iterable[Value] = (), proto: NodeDef = _NO_PROTO) -> Node:
         """A bare node, with no outputs yet. Passes mostly use a `Builder`."""
         node = Node(self, self.unique_name(name), op, origin, proto)
-        self.nodes[node.name] = node
+        self._enter(node)
         journal.on_undo(_take_back, node)
         node.set_inputs(inputs)
         return node
@@ -280,7 +288,7 @@ class Body:
         journal.on_undo(self.rename, node, node.name)
         del self.nodes[node.name]
         node.name = name
-        self.nodes[name] = node
+        self._enter(node)
 
     def remove(self, node: Node) -> None:
         """Data users are the caller's business: they must be gone, or about to go."""
@@ -289,14 +297,30 @@ class Body:
             node.drop_control(control)
         for user in list(node.control_users):
             user.drop_control(node)
-        journal.on_undo(self.nodes.__setitem__, node.name, node)
-        del self.nodes[node.name]
+        journal.on_undo(self._enter, node)
+        _take_back(node)
+
+    def _enter(self, node: Node) -> None:
+        self.nodes[node.name] = node
+        self.forget_order()
+
+    def forget_order(self) -> None:
+        """Every edit to the nodes or their edges calls this."""
+        self._orders.clear()
 
     def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
         """All nodes, or `roots` and all they need, each after its inputs. TF1 back edges do not count."""
+        key = None if roots is None else tuple(roots)
+        if key not in self._orders:
+            if len(self._orders) >= _MAX_KEPT_ORDERS:
+                self.forget_order()
+            self._orders[key] = self._sorted(self.nodes.values() if key is None else key)
+        return self._orders[key][:]
+
+    def _sorted(self, roots: Iterable[Node]) -> list[Node]:
         finished: dict[Node, bool] = {self.entry: True}
         order = []
-        pending = list(self.nodes.values() if roots is None else roots)
+        pending = list(roots)
         for root in pending:
             if root in finished:
                 continue
@@ -332,6 +356,7 @@ class Body:
 
 def _take_back(node: Node) -> None:
     del node.body.nodes[node.name]
+    node.body.forget_order()
 
 
 def added_in(transaction: journal.Transaction) -> list[Node]:

@@ -94,6 +94,20 @@ class Inference:
             return [Fact(), Fact(())]
         if (facts := content_facts(node)) is not None:
             return facts
+        # Most nodes are visited again and again with the operands that they had before.
+        question = (
+            *(node.op, node.proto, dict(node.changed_attrs), uses_shape_functions and self._shape_functions),
+            [(value.fact, value.dtype) for value in node.inputs],
+            [(value.declared, value.dtype) for value in node.outputs],
+        )
+        if node.inferred is None or node.inferred[0] != question:
+            node.inferred = question, self._computed(node, uses_shape_functions), self.conflicts.get(node)
+        conflict = node.inferred[2]
+        if conflict is not None:
+            self.conflicts[node] = conflict
+        return node.inferred[1]
+
+    def _computed(self, node: Node, uses_shape_functions: bool) -> list[Fact]:
         if node.op == "Const":
             found = [attrs.shape_from_proto(node.attr("value").tensor_shape)]
         elif node.op in ("Placeholder", "PlaceholderWithDefault"):
