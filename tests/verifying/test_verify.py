@@ -109,6 +109,7 @@ SUITED = {
     "multiple": (lambda x: tf.reshape(x, [-1, 37]), {"x": [None]}),
     "joined": (lambda x: tf.concat([x, floats(1, 17, 19)], 0), {"x": [None] * 3}),
     "transposed": (lambda x: tf.nn.conv2d_transpose(x, floats(3, 3, 1, 2), [5, 22, 18, 1], 2), {"x": [None] * 4}),
+    "frames": (lambda x: tf.signal.frame(x, 400, 160), {"x": [None]}),
     "receptive field": (
         lambda x: (
             tf.reduce_sum(

@@ -61,7 +61,7 @@ def compared_numbers(node: Node) -> list[float]:
 
 
 def receptive_field(module: Module, signature: Signature) -> int:
-    """A length at which every convolution and pool without padding has an output."""
+    """A length at which every convolution and pool without padding has an output, and a framed signal has frames."""
     reach: dict[Value, tuple[int, int]] = {}  # the input length that one entry needs, and the stride between entries
 
     def follow(nodes: list[Node]) -> None:
@@ -88,10 +88,23 @@ def _window(node: Node) -> tuple[int, int]:
     elif node.op in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
         sizes = node.attr("ksize")
     else:
-        return 1, 1
+        return _framing(node) or (1, 1)
     span = (max(filter(None, sizes), default=1) - 1) * max(node.attr("dilations", [1])) + 1
     is_padded = node.attr("padding") != "VALID" or _is_padded_before(node.inputs[0])
     return 1 if is_padded else span, max(node.attr("strides"))
+
+
+def _framing(node: Node) -> tuple[int, int] | None:
+    """The span of three frames, and their stride, for the Gather by which `tf.signal.frame` picks pieces."""
+    if node.op != "GatherV2" or (places := node.inputs[1]).node.op not in ("Add", "AddV2") or places.rank != 2:
+        return None
+    starts, offsets = (value.node for value in places.node.inputs)
+    hops = starts.inputs[0].node if starts.op == "Reshape" else starts
+    if hops.op != "Mul" or hops.inputs[0].node.op != "Range" or offsets.op not in ("Reshape", "Const"):
+        return None
+    axis, pieces, hop = node.inputs[2].fact.scalar, (places.shape or ())[1], hops.inputs[1].fact.scalar
+    piece = dict(enumerate(node.inputs[0].shape or ())).get(axis + 1) if isinstance(axis, int) else None
+    return ((pieces + 2 * hop) * piece, hop * piece) if pieces and piece and isinstance(hop, int) and hop > 0 else None
 
 
 def _is_padded_before(value: Value) -> bool:
