@@ -33,13 +33,24 @@ def test_one_dimension(n, surplus, rank):
     assert_repairs("FFT IFFT IRFFT", program, *feeds, error=1e-5)
 
 
-@pytest.mark.parametrize("n", [400, 513, 960])
-def test_long_lengths_that_are_no_power_of_two(n):
+@pytest.mark.parametrize(
+    ("n", "batch", "optimizes"),
+    [(400, None, True), (135, 2, True), (513, None, True), (521, None, True), (400, None, False), (960, 2, False)],
+)
+def test_long_lengths_that_are_no_power_of_two(n, batch, optimizes):
     def program(x):
         spectrum = tf.signal.rfft(x, [n])
         return unit(spectrum, n), tf.signal.irfft(spectrum, [n])
 
-    assert_repairs("RFFT IRFFT", program, {"x": floats(2, n)}, shapes={"x": [None, n]})
+    feeds = [{"x": floats(rows, n)} for rows in ([batch] if batch else [2, 1, 5])]
+    assert_repairs("RFFT IRFFT", program, *feeds, shapes={"x": [batch, n]}, optimize_loops=optimizes)
+
+
+def test_factored_transform_takes_an_empty_batch():
+    def program(x):
+        return tf.signal.irfft(tf.signal.rfft(x, [144]), [144])
+
+    assert_repairs("RFFT IRFFT", program, {"x": floats(2, 144)}, {"x": floats(0, 144)}, shapes={"x": [None, 144]})
 
 
 @pytest.mark.parametrize("lengths", [(3, 4), (4, 6), (2, 3, 5)])

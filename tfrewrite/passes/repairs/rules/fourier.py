@@ -2,7 +2,8 @@
 
 All are built on the Hartley transform, H = Re F - Im F, which is real and is its own inverse. A length that is no
 power of two takes one square matrix up to 512, and above that Bluestein's algorithm, which allows up to 131,072.
-The same algorithm, with its tables computed in the model, serves a length that is known only at run time.
+A real transform of such a length takes a faster way if the length has two good factors. Bluestein's algorithm,
+with its tables computed in the model, also serves a length that is known only at run time.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import numpy as np
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs import chirp as at_run_time
+from tfrewrite.passes.repairs import factored
 from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.repairs.rules.complex_values import COMPLEX64, Parts, join, multiply, split
 from tfrewrite.passes.rule import Declined, RuleSet
@@ -76,6 +78,8 @@ def _inverse_fft(b: RepairBuilder, x: Parts, n: int) -> Parts:
 def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
     if _is_native(n):
         return split(b, b.op("RFFT", x[0], [n]))
+    if b.context.optimizes_loops and (outer := factored.outer_factor(n)):
+        return Parts(*factored.real_fft(b, x[0], n, outer))
     if n <= _MAX_MATRIX_LENGTH:
         ahead, behind = b.slice_axis(x[0], 1, 0, n // 2 + 1), _pick(b, x[0], -np.arange(n // 2 + 1) % n)
         even, odd = b.add(ahead, behind), b.sub(ahead, behind)
@@ -86,6 +90,8 @@ def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
 
 
 def _inverse_real_fft(b: RepairBuilder, x: Parts, n: int) -> list[Value]:
+    if b.context.optimizes_loops and not _is_native(n) and (outer := factored.outer_factor(n)):
+        return [factored.inverse_real_fft(b, x.real, x.imag, n, outer)]
     k, bins = np.arange(n), n // 2 + 1
     if n <= _MAX_MATRIX_LENGTH:
         waves = _waves(n) * (2 / n)
