@@ -26,7 +26,7 @@ from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
 from tfrewrite.passes.loops.caches import grow_caches
-from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops, simplify_steps
+from tfrewrite.passes.loops.chunking import chunk_long_chunks, chunk_loops, inline_calls_in_loops, simplify_steps
 from tfrewrite.passes.loops.merging import merge_loops
 from tfrewrite.passes.loops.settling import settle_batches
 from tfrewrite.passes.repairs.applying import repair, repair_before_lists, repair_last
@@ -94,6 +94,7 @@ PASSES = (
     Pass(merge_loops, when=_optimizes),
     Pass(simplify_steps, when=_optimizes),
     Pass(chunk_loops, when=_optimizes),
+    Pass(chunk_long_chunks, when=_optimizes, needs_facts=False),
     Pass(lower_lists),
     Pass(inline_complex_calls, when=_repairs),
     Pass(repair, when=_repairs),
@@ -107,7 +108,7 @@ PASSES = (
 """The target's own passes follow."""
 
 _STAND_INS = Pass(replace_what_cannot_run, when=lambda context: context.options.replacements)
-_FOR_TRACED_RULES = (inline_calls_with_lists, cases_to_ifs, decide_lists, chunk_loops, lower_lists)
+_FOR_TRACED_RULES = (inline_calls_with_lists, cases_to_ifs, decide_lists, chunk_loops, chunk_long_chunks, lower_lists)
 
 
 def inspect(model: Model, config: GraphImportConfig, options: Options) -> Module:

@@ -49,6 +49,8 @@ def assert_agrees(graph_def, config, answers, turn, tally):
 
 def test_random_programs_answer_as_the_original(monkeypatch):
     monkeypatch.setattr(chunking, "MIN_CHUNK", 2)  # so that short lists end on both sides of a chunk's edge
+    monkeypatch.setattr(chunking, "LONG_CHUNK", 3)
+    monkeypatch.setattr(chunking, "WIDE_ROW", 2)
     monkeypatch.setattr(batching, "BLOCK_ELEMENTS", 4)
     tally = Counter()
 

@@ -109,7 +109,7 @@ def recurrence(x, ages, step=1, grow=False):
         row = tf.tanh(x[i] + sum(L.get_item(items, i - age * step) / (age + 4) for age in ages))
         return i + step, L.set_item(items, i, row, grow)
 
-    start = (lead if step > 0 else count - 1 - lead, L.from_tensor(x[:lead] if grow else x, [2]))
+    start = (lead if step > 0 else count - 1 - lead, L.from_tensor(x[:lead] if grow else x, x.shape[1:]))
     return L.stack(tf.while_loop(lambda i, _: i < count - trail if step > 0 else i >= trail, body, start)[1])
 
 
@@ -119,6 +119,15 @@ def test_near_rows_are_carried():
         return [recurrence(x, *kind) for kind in kinds]
 
     assert lowered(program, [{"x": floats(n, 2)} for n in (0, 1, 2, 3, 6, 7, 8, 14)], {"x": [None, 2]})["loops"] == 8
+
+
+@pytest.mark.parametrize(("length", "feeds"), [(None, (0, 1, 2, 3, 6, 7, 11, 12, 13, 25, 70)), (46, (46,))])
+def test_light_steps_with_wide_rows_are_nested_twice(length, feeds, monkeypatch):
+    def program(x):
+        return recurrence(x, (1, 2)), recurrence(x, (-1, 1))
+
+    monkeypatch.setattr(chunking, "LONG_CHUNK", 10)
+    assert lowered(program, [{"x": floats(n, 16)} for n in feeds], {"x": [length, 16]})["loops"] == 6
 
 
 def test_read_before_the_first_row_fails():

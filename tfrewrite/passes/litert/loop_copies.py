@@ -62,6 +62,10 @@ def copy_moved_loop_variables(module: Module, context: Context) -> bool:
 
 
 def _copy(b: Builder, value: Value) -> Value:
+    if value.dtype == tf.float32:  # XNNPACK does this together with the step's arithmetic
+        same = b.maximum(value, value)
+        same.node.set_attr(_COPY, True, "bool")
+        return same
     stacked = b.expand(carriers.encode(b, value))
     # Row 1 of two, since the converter sees through row 0 of one.
     rows = stacked if value.dtype == tf.string else b.concat([stacked, stacked])

@@ -16,18 +16,23 @@ from tfrewrite.ir import calls, copying
 from tfrewrite.ir.analysis import counters
 from tfrewrite.ir.analysis.contents import SET_ROWS
 from tfrewrite.ir.builder import Builder
-from tfrewrite.ir.facts import Fact, forget
+from tfrewrite.ir.facts import Fact, forget, is_static
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import Family, lowerable_families
 from tfrewrite.passes.loops.batching import Batching
 from tfrewrite.passes.loops.counting import gather_rows, merge_counters
-from tfrewrite.passes.loops.hoisting import Hoisting
+from tfrewrite.passes.loops.hoisting import COSTLY, Hoisting
 from tfrewrite.passes.loops.writes import Write, find_write
 
 MIN_CHUNK = 32
 _BALANCE = 1.5  # the long list is copied more often for a chunk than the short one for a step
+LONG_CHUNK = 256
+"""The least chunk of a loop that is nested twice."""
+WIDE_ROW = 16  # elements; a chunk of narrower rows is copied in no time
+_NESTED_AGAIN = "_tfrewrite_nested_again"
 _UNSPLIT_CALL_ATTRS = ("api_implements", "_implements")
 
 
@@ -48,10 +53,25 @@ def simplify_steps(module: Module, context: Context) -> bool:
 
 def chunk_loops(module: Module, context: Context) -> bool:
     """Nests each loop over lists where that pays."""
+    return _chunk(module, [node for node in module.walk() if calls.is_loop(node)], may_nest_twice=True)
+
+
+def chunk_long_chunks(module: Module, context: Context) -> bool:
+    """A step that is little more than its write spends half its time on copies even so. It gets a third loop."""
+    if not (loops := [node for node in module.walk() if calls.is_loop(node) and node.attr(_NESTED_AGAIN)]):
+        return False
+    update_facts(module)
+    for loop in loops:
+        loop.drop_attr(_NESTED_AGAIN)
+    _chunk(module, loops, may_nest_twice=False)
+    return True
+
+
+def _chunk(module: Module, loops: list[Node], may_nest_twice: bool) -> bool:
     families = lowerable_families(module)
     lists = {value: family for family in families if family.is_list for value in family.values}
     read_only = {value for family in families if not family.is_changed for value in family.values}
-    loops = [node for node in module.walk() if calls.is_loop(node) and not lists.keys().isdisjoint(node.inputs)]
+    loops = [loop for loop in loops if not lists.keys().isdisjoint(loop.inputs)]
     # All are judged first, while each loop still has the form that inference saw.
     accesses = (
         n for loop in loops for n in loop.bodies[1].walk() if n.op in ("TensorListGetItem", "TensorListSetItem")
@@ -62,7 +82,7 @@ def chunk_loops(module: Module, context: Context) -> bool:
     for loop in reversed(loops):
         nest = _Nest(module, loop, lists, read_only)
         if nest.pays:
-            nest.build()
+            nest.build(twice=may_nest_twice and nest.is_mostly_copying)
             changed = True
     return changed
 
@@ -95,7 +115,19 @@ class _Nest:
             return self._hoisting.pays_alone and trips > MIN_CHUNK // 4
         return bool(self._writes) or self._hoisting.pays_alone
 
-    def build(self) -> None:
+    @property
+    def is_mostly_copying(self) -> bool:
+        """Whether the loop may be long, and its step does little besides writing rows of a fixed size."""
+        if not self._is_counted or (self._trips is not None and self._trips < 4 * LONG_CHUNK):
+            return False
+        if any(node.bodies or node.op in COSTLY for node in self._body.nodes.values()):
+            return False
+        if any(write.grows or write.step < 0 for write in self._writes):
+            return False  # the second nesting needs an index that counts up
+        shapes = [write.node and write.node.inputs[-1].shape for write in self._writes]
+        return bool(shapes) and all(shape and is_static(shape) and math.prod(shape) >= WIDE_ROW for shape in shapes)
+
+    def build(self, twice: bool) -> None:
         loop, body = self._loop, self._body
         outer = Body(f"{body.name}_chunk")
         for arg in body.args:
@@ -106,7 +138,7 @@ class _Nest:
             calls.mark_changing(outer, slot)
         loop.adopt([self._condition, outer])
         b = Builder(self._module, outer, loop.name, loop.origin)
-        results = self._batch(b, self._batching) if self._batching else self._nest(b, variables)
+        results = self._batch(b, self._batching) if self._batching else self._nest(b, variables, twice)
         for slot, result in results.items():
             outer.exit.set_input(slot, result)
 
@@ -122,7 +154,7 @@ class _Nest:
     def _counted_on(self, b: Builder, done: Value) -> dict[int, Value]:
         return {slot: b.add(b.body.args[slot], b.mul(done, by)) for slot, by in self._steps.items()}
 
-    def _nest(self, b: Builder, variables: list[int]) -> dict[int, Value]:
+    def _nest(self, b: Builder, variables: list[int], twice: bool) -> dict[int, Value]:
         """Runs the old body in an inner loop. Returns the variables after a chunk."""
         loop, body, outer = self._loop, self._body, b.body
         inner_condition = self._copy_of_condition()
@@ -132,7 +164,9 @@ class _Nest:
         for arg in originals:
             inner.add_output(arg.dtype, arg.declared).fact = arg.fact
         outer.exit.add_controls([inner] if calls.has_effects(inner) else [])
-        inside, count = b.inside(body), self._chunk_size(b, MIN_CHUNK * (1 if self._writes else 2))
+        if twice:
+            inner.set_attr(_NESTED_AGAIN, True, "bool")
+        inside, count = b.inside(body), self._chunk_size(b, MIN_CHUNK * (1 if self._writes else 2), twice)
         step_slot = calls.add_variable(inner, b.constant(0), ())
         step = body.args[step_slot]
         body.exit.set_input(step_slot, inside.add(step, 1))
@@ -175,15 +209,17 @@ class _Nest:
         is_within = b.op("Less", b.body.args[step_slot], b.capture(count))
         b.body.exit.set_inputs([b.op("LogicalAnd", is_within, *b.body.results) if b.body.results else is_within])
 
-    def _chunk_size(self, b: Builder, least: int) -> Value:
-        """The square root of the list's length balances the copies of the short list against those of the long one."""
+    def _chunk_size(self, b: Builder, least: int, twice: bool = False) -> Value:
+        """A root of the list's length balances the copies of the short list against those of the long one."""
+        least = LONG_CHUNK if twice else least
         trips = self._trips if self._is_counted else None
-        if trips is not None and (even := _even_chunk(trips, least if self._batching else 0)):
+        if trips is not None and (even := _even_chunk(trips, least if self._batching or twice else 0)):
             return b.constant(even)  # a static model stays static
         size = b.constant(max(least, MIN_CHUNK))
         for write in self._writes[:1]:
             length = b.cast(b.op("TensorListLength", b.body.args[write.slot]), tf.float32)
-            size = b.maximum(b.cast(b.op("Sqrt", b.mul(length, _BALANCE**2)), tf.int32), size)
+            root = b.op("Pow", length, 2 / 3) if twice else b.op("Sqrt", length)
+            size = b.maximum(b.cast(b.mul(root, _BALANCE), tf.int32), size)
         for bound in dict.fromkeys(self._bounds):
             place, limit = b.add(b.body.args[bound.slot], bound.offset), b.evaluate(bound.limit)
             size = b.minimum(size, b.sub(limit, place) if self._steps[bound.slot] > 0 else b.sub(place, limit))

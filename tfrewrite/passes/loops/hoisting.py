@@ -15,7 +15,7 @@ from tfrewrite.ir.facts import certain_broadcast, is_static
 from tfrewrite.ir.graph import Node, Value
 
 _ELEMENTWISE = ("Add", "AddV2", "Sub", "Mul", "BiasAdd", "Identity")
-_COSTLY = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Einsum", "Transpose")
+COSTLY = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Einsum", "Transpose")
 
 _ANY_SIZE = ("Transpose", "ExpandDims", "Tile", "Sum", "Mean", "Pad")
 _DEMANDING = ("Squeeze", "Unpack", "EnsureShape", "MaxPool", "AvgPool")
@@ -49,7 +49,7 @@ class Hoisting:
     def pays_alone(self) -> bool:
         """Whether it is reason enough to nest the loop."""
         moved = self._body.ordered(value.node for value in self._invariants)
-        is_costly = any(node.op in _COSTLY and node.outputs[0] in self._runtime for node in moved)
+        is_costly = any(node.op in COSTLY and node.outputs[0] in self._runtime for node in moved)
         return is_costly or any(self._rows[value] for value in self._row_results)
 
     def apply(self, b: Builder, inner: Builder, count: Value, step: Value) -> None:
