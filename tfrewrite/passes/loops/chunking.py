@@ -16,7 +16,7 @@ from tfrewrite.ir import calls, copying
 from tfrewrite.ir.analysis import counters
 from tfrewrite.ir.analysis.contents import SET_ROWS
 from tfrewrite.ir.builder import Builder
-from tfrewrite.ir.facts import Fact, forget, is_static
+from tfrewrite.ir.facts import Fact, forget
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.settling import update_facts
@@ -125,7 +125,7 @@ class _Nest:
         if any(write.grows or write.step < 0 for write in self._writes):
             return False  # the second nesting needs an index that counts up
         shapes = [write.node and write.node.inputs[-1].shape for write in self._writes]
-        return bool(shapes) and all(shape and is_static(shape) and math.prod(shape) >= WIDE_ROW for shape in shapes)
+        return bool(shapes) and all(shape and math.prod(size or 0 for size in shape) >= WIDE_ROW for shape in shapes)
 
     def build(self, twice: bool) -> None:
         loop, body = self._loop, self._body
