@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import math
 from functools import reduce
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -19,18 +20,45 @@ RULES = RuleSet()
 _GATHERED = (tf.float32, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
 _BICUBIC_STEPS = 1024
 _LARGE_CROP = 4096  # elements for each box
-_PARTS = 8
+_PARTS = 12
 
 
-def _positions(b: RepairBuilder, start: Value, end: Value, length: Operand, count: Operand) -> Value:
+class _Images(NamedTuple):
+    pixels: Value
+    """Those of all images, one in each row."""
+    first_rows: Value
+    """Where each box's image starts, in image rows: [boxes, 1]."""
+    height: Operand
+    width: Operand
+
+
+class _Samples(NamedTuple):
+    """Along one axis: [boxes, count]."""
+
+    neighbours: list[Value]
+    """The nearest pixel, or those on both sides."""
+    fraction: Value
+    is_inside: Value
+
+
+def _positions(b: RepairBuilder, edges: list[Value], length: Operand, count: Operand) -> Value:
     """Where each box samples one axis, in pixels: [boxes, count]."""
-    last = b.float(b.sub(length, 1))
+    (start, end), last = edges, b.float(b.sub(length, 1))
     middle = b.mul(b.mul(b.add(start, end), 0.5), last)
     if count == 1:
         return middle
     step = b.exact_div(b.mul(b.sub(end, start), last), b.float(b.sub(count, 1)))
     spaced = b.add(b.mul(start, last), b.mul(step, b.float(b.range(count))))
     return spaced if isinstance(count, int) else b.select(b.op("Equal", count, 1), middle, spaced)
+
+
+def _samples(b: RepairBuilder, position: Value, length: Operand, method: str, has_border: bool) -> _Samples:
+    clipped = b.clip(position, 0, b.float(b.sub(length, 1)))
+    low, high = b.op("Floor", clipped), b.op("Ceil", clipped)
+    fraction, is_inside = b.sub(clipped, low), b.op("Equal", clipped, position)
+    chosen = [b.select(b.less(fraction, 0.5), low, high)] if method == "nearest" else [low, high]
+    chosen = [b.cast(each, tf.int32) for each in chosen]
+    return _Samples([b.select(is_inside, each, length) if has_border else each for each in chosen], fraction, is_inside)
 
 
 @RULES.add(
@@ -44,60 +72,74 @@ def crop_and_resize(
     known = b.known(crop_size)
     crop = [b.gather(crop_size, axis) for axis in (0, 1)] if known is None else known.tolist()
     batch, height, width, channels = b.sizes(images, 4)
-    pixels = b.reshape(images, [b.product([batch, height, width]), channels])
-    pixels = pixels if pixels.dtype in _GATHERED else b.float(pixels)
+    # A sample outside the image blends a pixel of an added border with itself, which saves a pass over the result.
+    filler = node.attr("extrapolation_value")
+    has_border = images.dtype == tf.float32 and math.isfinite(filler)
     corners = b.node("Split", 1, b.reshape(boxes, [b.sizes(boxes, 2)[0], 4]), num_split=4).outputs
-    neighbours, fractions, is_inside = [], [], []
-    for axis, length in enumerate((height, width)):
-        position = _positions(b, corners[axis], corners[axis + 2], length, crop[axis])
-        position = b.expand(position, 2 - axis)  # rows and columns then broadcast to [boxes, rows, columns]
-        clipped = b.clip(position, 0, b.float(b.sub(length, 1)))
-        low, high = b.op("Floor", clipped), b.op("Ceil", clipped)
-        fractions.append(b.sub(clipped, low))
-        is_inside.append(b.op("Equal", clipped, position))
-        chosen = [b.select(b.less(fractions[-1], 0.5), low, high)] if node.attr("method") == "nearest" else [low, high]
-        neighbours.append([b.cast(each, tf.int32) for each in chosen])
-
-    # A sample outside the image blends one more pixel with itself, which saves a pass over the result.
-    filler, inside = node.attr("extrapolation_value"), b.both(*is_inside)
-    has_filler_pixel = pixels.dtype == tf.float32 and math.isfinite(filler)
+    rows, columns = (
+        _samples(b, _positions(b, corners[axis::2], length, crop[axis]), length, node.attr("method"), has_border)
+        for axis, length in enumerate((height, width))
+    )
+    if has_border:
+        images = b.op("PadV2", images, [[0, 0], [0, 1], [0, 1], [0, 0]], b.float(filler))
+        height, width = b.add(height, 1), b.add(width, 1)
+    pixels = b.reshape(images, [b.product([batch, height, width]), channels])
     is_unknown_image = b.either(b.less(box_images, 0), b.op("GreaterEqual", box_images, batch))
-    first_rows = b.reshape(b.mul(box_images, b.guarded(height, is_unknown_image)), [-1, 1, 1])
-    starts = [b.mul(b.add(first_rows, row), width) for row in neighbours[0]]
-    places = [b.add(start, column) for start in starts for column in neighbours[1]]
-    if has_filler_pixel:
-        pixels = b.concat([b.op("Fill", [1, channels], b.float(filler)), pixels])
-        places = [b.mul(b.add(each, 1), b.cast(inside, tf.int32)) for each in places]
-    operands = [*(b.expand(each, 3) for each in fractions), *places]
+    first_rows = b.reshape(b.mul(box_images, b.guarded(height, is_unknown_image)), [-1, 1])
+    source = _Images(pixels if pixels.dtype in _GATHERED else b.float(pixels), first_rows, height, width)
     is_large = all(isinstance(each, int) for each in (*crop, channels)) and math.prod((*crop, channels)) >= _LARGE_CROP
-    if is_large and len(places) > 1 and corners[0].shape == (None, 1) and b.context.optimizes_loops:
-        crops = _blended_in_parts(b, pixels, operands)
-    else:
-        crops = _blended(b, pixels, *operands)
-    return crops if has_filler_pixel else b.select(b.expand(inside, 3), crops, filler)
+    in_parts = is_large and rows.neighbours[1:] and corners[0].shape == (None, 1) and b.context.optimizes_loops
+    crops = (_blended_in_parts if in_parts else _blended)(b, source, rows, columns)
+    if has_border:
+        return crops
+    return b.select(b.expand(b.both(b.expand(rows.is_inside, 2), b.expand(columns.is_inside, 1)), 3), crops, filler)
 
 
-def _blended(b: RepairBuilder, pixels: Value, down: Value, right: Value, *places: Value) -> Value:
-    """`places` are those of the nearest pixel, or of all four neighbours row by row."""
-
-    def blend(first: Value, last: Value, fraction: Value) -> Value:
-        return b.add(first, b.mul(b.sub(last, first), fraction))
-
-    samples = [b.float(b.gather(pixels, each)) for each in places]
-    if len(samples) == 1:
-        return samples[0]
-    return blend(blend(samples[0], samples[1], right), blend(samples[2], samples[3], right), down)
+def _blend(b: RepairBuilder, ends: list[Value], fraction: Value) -> Value:
+    return b.add(ends[0], b.mul(b.sub(ends[1], ends[0]), fraction)) if ends[1:] else ends[0]
 
 
-def _blended_in_parts(b: RepairBuilder, pixels: Value, operands: list[Value]) -> Value:
-    """A few boxes at a time stay in the processor's cache.
+def _lines(b: RepairBuilder, images: _Images, right: Value, *places: Value) -> Value:
+    """Rows of the image, sampled at the columns."""
+    return _blend(b, [b.float(b.gather(images.pixels, each)) for each in places], right)
+
+
+def _blended(b: RepairBuilder, images: _Images, rows: _Samples, columns: _Samples) -> Value:
+    starts = [b.expand(b.mul(b.add(images.first_rows, row), images.width), 2) for row in rows.neighbours]
+    right, across = b.expand(b.expand(columns.fraction, 1), 3), [b.expand(each, 1) for each in columns.neighbours]
+    lines = [_lines(b, images, right, *(b.add(start, each) for each in across)) for start in starts]
+    return _blend(b, lines, b.expand(b.expand(rows.fraction, 2), 3))
+
+
+def _distinct_lines(b: RepairBuilder, images: _Images, rows: _Samples, columns: _Samples) -> tuple[list[Value], Value]:
+    """The operands of `_lines` for each row that a box needs, box by box, and which of them each neighbour is."""
+    total, count = b.dims(rows.fraction)
+    keys = b.add(b.concat(rows.neighbours, 1), b.expand(b.mul(b.range(total), images.height), 1))
+    distinct, indices = b.node("Unique", b.reshape(keys, [-1])).outputs
+    box, row = b.op("FloorDiv", distinct, images.height), b.op("FloorMod", distinct, images.height)
+    starts = b.mul(b.add(b.gather(images.first_rows, box), b.expand(row, 1)), images.width)
+    left = b.add(starts, b.gather(columns.neighbours[0], box))
+    right = b.add(left, b.gather(b.sub(*columns.neighbours[::-1]), box))  # LiteRT is slow to broadcast integers
+    return [b.expand(b.gather(columns.fraction, box), 2), left, right], b.reshape(indices, [total, 2, count])
+
+
+def _blended_in_parts(b: RepairBuilder, images: _Images, rows: _Samples, columns: _Samples) -> Value:
+    """A few boxes at a time stay in the processor's cache, and a row that a box needs again is sampled only once.
 
     Each part starts where the result before it ends. Without that link LiteRT would do all the gathering first.
     """
-    total, start, parts = b.dim(operands[0], 0), b.constant(0), []
+    operands, indices = _distinct_lines(b, images, rows, columns)
+    total, down = b.dim(indices, 0), b.expand(b.expand(rows.fraction, 2), 3)
+    ends = [b.gather(indices, end, 1) for end in (0, 1)]
+    first_lines = b.concat([b.gather(ends[0], 0, 1), b.expand(b.dim(operands[0], 0))])
+    start, parts = b.constant(0), []
     for number in range(1, _PARTS + 1):
-        count = b.sub(b.op("FloorDiv", b.mul(total, number), _PARTS), start)
-        parts.append(_blended(b, pixels, *(b.slice_axis(each, 0, start, count) for each in operands)))
+        stop = b.op("FloorDiv", b.mul(total, number), _PARTS)
+        first, count = b.gather(first_lines, start), b.sub(stop, start)
+        line_count = b.sub(b.gather(first_lines, stop), first)
+        lines = _lines(b, images, *(b.slice_axis(each, 0, first, line_count) for each in operands))
+        picked = [b.gather(lines, b.sub(b.slice_axis(end, 0, start, count), first)) for end in ends]
+        parts.append(_blend(b, picked, b.slice_axis(down, 0, start, count)))
         start = b.add(start, b.dim(parts[-1], 0))
     return b.concat(parts)
 
