@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from tfrewrite.ir import calls, copying
 from tfrewrite.ir.analysis import counters
-from tfrewrite.ir.analysis.contents import SET_ROWS
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Fact, forget
 from tfrewrite.ir.graph import Body, Node, Value
@@ -25,7 +24,8 @@ from tfrewrite.passes.lists.families import Family, lowerable_families
 from tfrewrite.passes.loops.batching import Batching
 from tfrewrite.passes.loops.counting import gather_rows, merge_counters
 from tfrewrite.passes.loops.hoisting import COSTLY, Hoisting
-from tfrewrite.passes.loops.writes import Write, find_write
+from tfrewrite.passes.loops.pairing import can_pair, pair_steps
+from tfrewrite.passes.loops.writes import Write, find_write, set_rows, users_of
 
 MIN_CHUNK = 32
 _BALANCE = 1.5  # the long list is copied more often for a chunk than the short one for a step
@@ -103,6 +103,9 @@ class _Nest:
         self._hoisting = Hoisting(loop, read_only, self._is_counted)
         batching = Batching(loop, self._writes, self._hoisting.fixed, read_only) if self._is_counted else None
         self._batching = batching if batching and batching.is_possible else None
+        # With several bounds a distance may overflow, and leave a chunk odd that is not the last.
+        may_pair = self._is_counted and self._trips is None and len(set(self._bounds)) == 1 and not self._batching
+        self._pairs = may_pair and can_pair(loop, self._steps, self._writes)
 
     @property
     def pays(self) -> bool:
@@ -177,7 +180,12 @@ class _Nest:
         for write in self._writes:
             self._carry_rows(b, inner, write)
         results = {slot: inner.outputs[slot] for slot in variables} | self._counted_on(b, done)
-        return results | {write.slot: self._collect(b, inner, write, count, done, step) for write in self._writes}
+        room = b.add(count, b.op("FloorMod", count, 2)) if self._pairs else count
+        results |= {write.slot: self._collect(b, inner, write, room, done, step) for write in self._writes}
+        if self._pairs:
+            read_later = [value.index for value in loop.outputs if users_of(value)]
+            results |= pair_steps(b, inner, self._steps | {step_slot: 1}, step, count, read_later)
+        return results
 
     def _carry_rows(self, b: Builder, inner: Node, write: Write) -> None:
         """Hands the last rows written from step to step, since the long list lacks them until the chunk ends."""
@@ -220,6 +228,8 @@ class _Nest:
             length = b.cast(b.op("TensorListLength", b.body.args[write.slot]), tf.float32)
             root = b.op("Pow", length, 2 / 3) if twice else b.op("Sqrt", length)
             size = b.maximum(b.cast(b.mul(root, _BALANCE), tf.int32), size)
+        if self._pairs:
+            size = b.mul(size, 2)
         for bound in dict.fromkeys(self._bounds):
             place, limit = b.add(b.body.args[bound.slot], bound.offset), b.evaluate(bound.limit)
             size = b.minimum(size, b.sub(limit, place) if self._steps[bound.slot] > 0 else b.sub(place, limit))
@@ -261,12 +271,13 @@ def _set_rows(b: Builder, write: Write, rows: Value, count: Value, done: Value) 
     else:
         first = b.add(b.body.args[write.counter], write.offset)
         start = first if write.step > 0 else b.sub(b.add(first, 1), done)
-    node = b.bare_node(SET_ROWS, [items, start, rows, skipped, done])
-    node.set_attr("grows", write.grows, "bool")
-    node.set_attr("appends", write.counter is None, "bool")
-    node.set_attr("takes_all", done is count and rows.node.op != "TensorListFromTensor", "bool")
-    node.set_attr(counters.IN_RANGE, bool(write.node and write.node.attr(counters.IN_RANGE)), "bool")
-    return node.add_output(tf.variant, ())
+    return set_rows(
+        *(b, items, start, rows, skipped, done),
+        is_in_range=bool(write.node and write.node.attr(counters.IN_RANGE)),
+        grows=write.grows,
+        appends=write.counter is None,
+        takes_all=done is count and rows.node.op != "TensorListFromTensor",
+    )
 
 
 def _even_chunk(trips: int, least: int) -> int | None:

@@ -128,6 +128,8 @@ class Hoisting:
             block = b.op("TensorListGather", items, indices, shape, element_dtype=tf.float32)
             if node.attr(counters.IN_RANGE):
                 block.node.set_attr(counters.IN_RANGE, True, "bool")
+        elif node.op == "MatMul" and node.inputs[1] not in self._runtime:  # one FULLY_CONNECTED, with no reshapes
+            block = b.op("BatchMatMulV2", *(outside[value] for value in node.inputs), adj_y=node.attr("transpose_b"))
         elif node.op == "MatMul":
             rows, weights = (outside[value] for value in node.inputs)
             _, batch, width = b.dims(rows)

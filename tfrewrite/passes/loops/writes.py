@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import tensorflow as tf
+
 from tfrewrite.ir import calls
 from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.analysis.contents import SET_ROWS
+from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.loops.counting import GATHERED_TYPES
 from tfrewrite.passes.loops.sizes import are_settled
@@ -70,6 +74,15 @@ def _near_reads(loop: Node, write: Write) -> tuple[tuple[Node, int], ...]:
     if max(ages, default=0) > MAX_CARRIED_ROWS or (write.grows and ages != set(range(1, len(ages) + 1))):
         return ()
     return tuple(reads)
+
+
+def set_rows(b: Builder, *operands: Value, is_in_range: bool, **marks: bool) -> Value:
+    """Writes rows together. The operands are the list, where to start, a list of rows, how many to skip and to take."""
+    node = b.bare_node(SET_ROWS, operands)
+    for name, value in {"grows": False, "appends": False, "takes_all": False, **marks}.items():
+        node.set_attr(name, value, "bool")
+    node.set_attr(counters.IN_RANGE, is_in_range, "bool")
+    return node.add_output(tf.variant, ())
 
 
 def users_of(value: Value) -> list[Node]:
