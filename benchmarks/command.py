@@ -1,6 +1,7 @@
 """The whole command beside the stock converter: python benchmarks/command.py [SAVED_MODEL]
 
-Without a model it makes one with 2.25 GiB of variables. Memory is that of all processes together. Linux only.
+Without a model it makes one with 2.25 GiB of variables, and takes no times.
+Memory is that of all processes together. Linux only.
 """
 
 import contextlib
@@ -39,13 +40,21 @@ def kibibytes(pid):
     return 0
 
 
-def measure(name, *command):
-    start, peak = time.monotonic(), 0
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+def peak_gib(command):
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, kibibytes(process.pid))
             time.sleep(0.25)
-    print(f"{name}: exit {process.returncode}, {time.monotonic() - start:.1f} s, {peak / 2**20:.2f} GiB", flush=True)
+    assert process.returncode == 0, command
+    return peak / 2**20
+
+
+def seconds(command):
+    """In a run of its own, since watching the memory slows it."""
+    start = time.monotonic()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.monotonic() - start
 
 
 def main():
@@ -53,8 +62,15 @@ def main():
         model, output = sys.argv[1] if sys.argv[1:] else f"{folder}/model", f"{folder}/model.tflite"
         if not sys.argv[1:]:
             subprocess.run([sys.executable, "-c", MAKE, model], check=True)
-        measure("tfrewrite, verified", "tfrewrite", model, f"--output={output}")
-        measure("stock converter", sys.executable, "-c", STOCK, model, output)
+        commands = {
+            "tfrewrite, verified": ["tfrewrite", model, f"--output={output}"],
+            "stock converter": [sys.executable, "-c", STOCK, model, output],
+        }
+        for name, command in commands.items():
+            print(f"{name}: {peak_gib(command):.2f} GiB", flush=True)
+        rounds = [[seconds(command) for command in commands.values()] for _ in range(3 if sys.argv[1:] else 0)]
+        for name, times in zip(commands, zip(*rounds)):
+            print(f"{name}: {', '.join(f'{each:.1f}' for each in sorted(times))} s")
 
 
 if __name__ == "__main__":

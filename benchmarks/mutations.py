@@ -150,7 +150,7 @@ def score(name: str, program: Callable[..., Any], limit: int, tally: Counter[tup
     # TensorFlow would compile XlaDynamicUpdateSlice again for each fault and shape.
     options = {"target": "lists", "enable_dynamic_update_slice": False, "time_limit": 30}
     stages = tfrewrite.rewrite(function.get_concrete_function(**{n: SPECS[n] for n in names}), **options)._stages
-    module, reference, feeds = stages.candidate.module, stages._reference, own_inputs(names)
+    module, reference, feeds = stages.candidate.module, stages._reference(), own_inputs(names)
     if stages.verification.status != "ok":
         raise SystemExit(f"{name}: a false alarm: {stages.verification.message}")
     (wanted,) = answers_of(reference.runner, [feeds], 600)

@@ -94,7 +94,8 @@ def test_signal_leaves_no_process_and_no_file_and_the_earlier_output(tmp_path, n
         process.send_signal(number)
     _, err = process.communicate()
     if number == signal.SIGINT:
-        assert (process.returncode, err, processes_in(scratch)) == (130, "tfrewrite: interrupted\n", [])
+        told = [line for line in err.splitlines() if not line.startswith("tfrewrite: [")]  # a slow run logs its stages
+        assert (process.returncode, told, processes_in(scratch)) == (130, ["tfrewrite: interrupted"], [])
     wait_until(lambda: not processes_in(scratch))
     assert not list(scratch.iterdir()) and output.read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "m.pb", "scratch"]

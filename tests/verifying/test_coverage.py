@@ -1,12 +1,15 @@
 """Faults that hide where a plain random input does not go."""
 
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfrewrite
 from tests.helpers import floats, ints, runtimes, trace
-from tfrewrite.runtimes.running import Runner
+from tfrewrite.runtimes.running import Feed, Runner
 from tfrewrite.targets import tflite
 from tfrewrite.verifying.reference import Original
 
@@ -91,7 +94,7 @@ def test_silent_output_is_named_even_beside_a_good_one():
 
 def test_input_on_which_the_original_crashes_is_left_out(monkeypatch):
     runner = Runner("TensorFlow", runtimes.aborting_on_one_row, is_tensorflow=True)
-    monkeypatch.setattr(Original, "in_tensorflow", lambda self, model: runner)
+    monkeypatch.setattr(Original, "in_tensorflow", lambda self, model, as_served=False: runner)
     report = verified(lambda x: x, {"x": X})
     assert report.ok and report.verification["runs"] >= 4
 
@@ -109,3 +112,19 @@ def test_crash_is_a_mismatch_and_failing_on_an_empty_input_a_warning(monkeypatch
     assert "crashed" in report_with(runtimes.aborting_on_one_row, monkeypatch).message
     report = report_with(runtimes.failing_without_elements, monkeypatch)
     assert report.ok and "fails on an empty" in report.warnings[0]
+
+
+def test_large_input_travels_as_a_file_and_a_changed_one_as_itself(tmp_path):
+    x = floats(2048, 1024)
+    stored = Feed("serve", {"x": x, "n": N}).stored_in(tmp_path)
+    assert len(pickle.dumps(stored)) < 1000
+    for feed, wanted in [(stored, x), (replace(stored, arrays={"x": stored.arrays["x"][1:]}), x[1:])]:
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(feed)).arrays["x"], wanted)
+
+
+def test_fault_in_a_fixed_loop_over_a_large_input_is_found():
+    def program(error):
+        return trace(lambda x: tf.scan(tf.add, x)[-1] + error, {"x": floats(4, 2**19)}, {"x": [4, 2**19]})
+
+    assert tfrewrite.rewrite(*program(0.0)).report.verification["runs"] > 2
+    assert tfrewrite.verify(program(0.0)[0], tfrewrite.rewrite(*program(0.5))).status == "mismatch"

@@ -108,17 +108,11 @@ class Stages:
         return Original(*request.runnable(), request.raised, self.options, self._subject.scratch)
 
     @cached_property
-    def _reference_job(self) -> Callable[[], Reference]:
+    def _reference(self) -> Callable[[], Reference]:
         """A small original starts at once, and runs while the converter works."""
         signatures = devices.whole_signatures(self.candidate.module, has_fixed_length=True)
         work = partial(self._original.reference, self._with_strings(signatures), self._given_feeds)
-        return background.start(work) if self._original.is_small else work
-
-    @cached_property
-    def _reference(self) -> Reference:
-        job = self._reference_job
-        progress.step("running the original")
-        return job()
+        return background.start(work) if self._original.is_small else cache(work)
 
     def _for_frames(self, frames: int) -> Runner:
         request = replace(self.candidate.request, options=replace(self.options, stream_frames=frames, dump_ir=None))
@@ -138,7 +132,7 @@ class Stages:
         subject = self._subject
         if self.options.has_stated_ranges and not self._given_feeds:
             try:
-                subject = replace(subject, examples=devices.over_input_ranges(self._reference.feeds, files[-1]))
+                subject = replace(subject, examples=devices.over_input_ranges(self._reference().feeds, files[-1]))
             except Undecided:  # the verification says why
                 return None
         return devices.measured(forms, subject, self._given_feeds, self.edited.losses)
@@ -148,19 +142,20 @@ class Stages:
         states = devices.states_of(self.candidate.module, self.edited.flatbuffers)
         return Device(self.check.ops_to_register, self.check.arena_bytes, states, self._quantization)
 
-    @cached_property
-    def verification(self) -> Verification:
-        self._reference_job  # noqa: B018
+    def _converted_runners(self) -> list[Runner]:
         runner, runnable = self.target.runner, () if self.check.blockers else self.edited.flatbuffers
         exact = runnable[:1] if self.options.has_integer_form else runnable  # integers are held against floats
-        runners, module = [runner(each, self._subject) for each in exact] if runner else [], self.candidate.module
+        return [runner(each, self._subject) for each in exact] if runner else []
+
+    @cached_property
+    def verification(self) -> Verification:
         verification = verify(
             self._original,
-            lambda: self._reference,
+            self._reference,
             self.candidate.model,
-            runners,
+            self._converted_runners if self.target.runner else None,
             self._as_the_original,
-            devices.whole_signatures(module),
+            devices.whole_signatures(self.candidate.module),
         )
         if self._quantization:
             verification = devices.with_integers_judged(verification, self._quantization, self.options)

@@ -311,11 +311,11 @@ class Body:
     def ordered(self, roots: Iterable[Node] | None = None) -> list[Node]:
         """All nodes, or `roots` and all they need, each after its inputs. TF1 back edges do not count."""
         key = None if roots is None else tuple(roots)
-        if key not in self._orders:
+        if (order := self._orders.get(key)) is None:
             if len(self._orders) >= _MAX_KEPT_ORDERS:
                 self.forget_order()
-            self._orders[key] = self._sorted(self.nodes.values() if key is None else key)
-        return self._orders[key][:]
+            order = self._orders[key] = self._sorted(self.nodes.values() if key is None else key)
+        return order[:]
 
     def _sorted(self, roots: Iterable[Node]) -> list[Node]:
         finished: dict[Node, bool] = {self.entry: True}

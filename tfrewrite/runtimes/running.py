@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import mmap
+import pickle
 import re
+import tempfile
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrewrite.runtimes import messages
+from tfrewrite.support import background
 from tfrewrite.support.isolation import jobs
 from tfrewrite.support.shapes import format_shape
 
 _MAX_CRASHES = 6
+_MIN_STORED_BYTES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +39,34 @@ class Feed:
     def is_generated(self) -> bool:
         return self.source == Feed.source
 
+    def stored_in(self, folder: Path) -> Feed:
+        """With large arrays mapped from files, which all processes then share."""
+        return replace(self, arrays={name: _stored(array, folder) for name, array in self.arrays.items()})
+
+    def __getstate__(self) -> dict[str, Any]:
+        arrays = {name: each.filename if _is_whole_file(each) else each for name, each in self.arrays.items()}  # type: ignore[attr-defined]
+        return {**vars(self), "arrays": arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        arrays = {
+            name: np.load(each, "c") if isinstance(each, Path) else each for name, each in state["arrays"].items()
+        }
+        vars(self).update(state, arrays=arrays)
+
     def __str__(self) -> str:
         shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in self.arrays.items())
         return f"{shapes or 'no input'} ({self.source})"
+
+
+def _stored(array: np.ndarray, folder: Path) -> np.ndarray:
+    if array.nbytes < _MIN_STORED_BYTES or array.dtype.kind not in "biufc":
+        return array
+    np.save(file := Path(tempfile.mkdtemp(dir=folder), "input.npy"), array)
+    return np.load(file, "c")
+
+
+def _is_whole_file(array: np.ndarray) -> bool:
+    return isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and isinstance(array.filename, Path)
 
 
 @dataclass(frozen=True)
@@ -87,6 +121,30 @@ def _run_all(runner: Runner, pending: list[tuple[int, Feed]]) -> Iterator[Answer
             yield (answer := run(feed))
             if isinstance(answer, Rejection) and not answer.is_at_loading and not runner.is_tensorflow:
                 run = None  # an interpreter is not fit for use after a failure
+
+
+def answers_once_known(runner: Runner, feeds: Callable[[], list[Feed]], seconds: float) -> list[Answer] | None:
+    """One session, whose model loads while `feeds` waits. None if the process fails: `answers_of` can tell where."""
+    with tempfile.TemporaryDirectory(prefix="tfrewrite-") as folder:
+        file, known, answers = Path(folder, "feeds"), [], None
+        job = background.start(partial(jobs.collect, _run_once_written, runner, file, seconds=seconds))
+        try:
+            known = feeds()
+        finally:
+            with file.with_suffix(".part").open("wb") as stream:
+                pickle.dump(known, stream, pickle.HIGHEST_PROTOCOL)
+            file.with_suffix(".part").rename(file)
+            with contextlib.suppress(jobs.ChildFailed):
+                answers = job()
+    return answers
+
+
+def _run_once_written(runner: Runner, file: Path) -> Iterator[Answer]:
+    run = start(runner)
+    while not file.exists():
+        time.sleep(0.01)
+    with file.open("rb") as stream:
+        yield from map(run, pickle.load(stream))
 
 
 def load_failure(runner: Runner, seconds: float) -> str | None:

@@ -154,7 +154,7 @@ class Generator:
         else:
             values = _floats(rng, shape, plan.floats)
             values = values + 1j * _floats(rng, shape, plan.floats) if dtype.is_complex else values
-        return np.asarray(values).astype(dtype.as_numpy_dtype)
+        return np.asarray(values).astype(dtype.as_numpy_dtype, copy=False)
 
     def _bytes(self, shapes: Shapes) -> int:
         return sum(math.prod(shape) * max(self.dtypes[name].size, 4) for name, shape in shapes.items())
@@ -172,10 +172,12 @@ def _overridden(array: np.ndarray, override: Override) -> np.ndarray:
         axis = min(1, array.ndim - 1)
         places: list[np.ndarray] = list(np.indices(array.shape, sparse=True))
         changed = np.where(places[axis] >= np.size(array, axis) - 1 - places[0] % 2 * axis, value, array)
+    elif kind in ("shifted", "scaled"):
+        changed = array + value if kind == "shifted" else array * value
     else:
-        changed = {"shifted": array + value, "scaled": array * value}.get(kind, np.full(array.shape, value))
+        changed = np.full(array.shape, value)
     with np.errstate(all="ignore"):
-        return np.asarray(changed).astype(array.dtype)
+        return np.asarray(changed).astype(array.dtype, copy=False)
 
 
 def _floats(rng: np.random.Generator, shape: tuple[int, ...], style: str) -> np.ndarray:

@@ -47,8 +47,9 @@ class Judgement:
     noise: set[Key] = field(default_factory=set)
 
 
-def judge(runner: Runner, reference: Reference, options: Options) -> Judgement:
-    return _Judge(runner, reference, options).run()
+def judge(runner: Runner, reference: Reference, options: Options, answers: list[Answer] | None = None) -> Judgement:
+    """`answers` are those of a run in TensorFlow that has been made already."""
+    return _Judge(runner, reference, options).run(answers)
 
 
 class _Judge:
@@ -62,11 +63,11 @@ class _Judge:
                 self._wanted[feed.signature, name].append(array)
         self._scales = {key: usual_scale(arrays) for key, arrays in self._wanted.items()}
 
-    def run(self) -> Judgement:
+    def run(self, known: list[Answer] | None) -> Judgement:
         judgement, fresh = self._judgement, self._fresh_starts()
         sessions = [self._feeds, *([self._feeds[run]] for run in fresh)]
         try:
-            answers, *alone = answers_of(self._runner, sessions, self._reference.seconds)
+            answers, *alone = [known] if known else answers_of(self._runner, sessions, self._reference.seconds)
         except jobs.ChildFailed as failure:
             return Judgement(doubt=f"the result in {self._runner.runtime} {failure}", has_finished=False)
         answered = self._without_marginal_failures(answers)

@@ -84,11 +84,13 @@ class Original:
         """Whether two processes may hold the model at once."""
         return original.weight_bytes(self.module) < _MAX_SMALL_BYTES
 
-    def in_tensorflow(self, model: Model) -> Runner:
+    def in_tensorflow(self, model: Model, as_served: bool = False) -> Runner:
+        """`as_served` loads a SavedModel as a server does, without the slow revival of its Python objects."""
         if not self.options.allow_unsafe_ops and (objection := safety.objection(model, runs_signatures=True)):
             raise Undecided(objection)
         custom_ops = custom_op_defs(model, self.module.graph)
-        return tensorflow_runner(write_files(with_channels_last(model), self.scratch, custom_ops, as_graph_def=True))
+        files = write_files(with_channels_last(model), self.scratch, custom_ops, as_graph_def=True)
+        return tensorflow_runner(replace(files, has_objects=False) if as_served else files)
 
     def reference(self, signatures: dict[str, Signature], given: list[Feed]) -> Reference:
         """`signatures` are the result's, whose shapes may be narrower. Raises Undecided."""
@@ -99,8 +101,7 @@ class Original:
             raise Undecided(obstacle)
         character = original.character(self.module)
         goals, guided = self._guided_search(generators, given) if character.has_choices else ([], None)
-        for model in self._witnesses():
-            runner = self.in_tensorflow(model)
+        for runner in self._witnesses(character):
             found = guided or (self._search(runner, generators, [], []) if generators else Found())
             feeds = _in_order([*given, *found.answers])
             is_known = not guided and not given and not character.has_state
@@ -124,11 +125,14 @@ class Original:
         unreached = tuple(dict.fromkeys(goal for goal in goals if goal and goal not in hit))
         return Reference(runner, character, accepted, outputs, unreached, len(hit), warnings, self.options.time_limit)
 
-    def _witnesses(self) -> Iterator[Model]:
+    def _witnesses(self, character: Character) -> Iterator[Runner]:
         """The user's own graph is the better witness. TensorFlow may refuse it for a part that the flags cut off."""
         if own := original.untouched(self.source, self.module):
-            yield own
-        yield export_model(self.module, self.source)
+            # Seeded draws and state must advance as in the result, which is loaded with its objects.
+            if own.saved_model and not character.random_op and not character.has_state:
+                yield self.in_tensorflow(own, as_served=True)
+            yield self.in_tensorflow(own)
+        yield self.in_tensorflow(export_model(self.module, self.source))
 
     def _guided_search(
         self, generators: list[Generator], given: list[Feed]
@@ -139,7 +143,7 @@ class Original:
         except Error:
             return [_UNMEASURED], None
         thresholds = original.thresholds(module)
-        if not (goals := coverage.instrument(module)):
+        if not any(goals := coverage.instrument(module)):
             return [], None
         finish(module)
         runner = self.in_tensorflow(export_model(module, self.source))

@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
-import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -70,6 +69,14 @@ class _Trial:
 def _has_nan(array: np.ndarray) -> bool:
     finite = np.isfinite(array)
     return bool(np.isnan(array).any() or not finite.any())
+
+
+def _digest(feed: Feed) -> str:
+    digest = hashlib.sha256()
+    for name, array in feed.arrays.items():
+        digest.update(ascii((name, array.shape)).encode())
+        digest.update(ascii(array.tolist()).encode() if array.dtype == object else array.ravel().view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def find_feeds(search: Search) -> Found:
@@ -205,7 +212,8 @@ class _Searcher:
         return is_new
 
     def _keep(self, trial: _Trial, is_marginal: bool = False) -> None:
-        self.found.answers[replace(trial.feed, is_marginal=True) if is_marginal else trial.feed] = trial.answer
+        feed = trial.feed.stored_in(self._search.trace.parent)
+        self.found.answers[replace(feed, is_marginal=True) if is_marginal else feed] = trial.answer
         self.found.reached |= trial.reached
         self._kept.append(trial)
 
@@ -223,11 +231,7 @@ class _Searcher:
     def _try(self, plan: Plan) -> _Trial | Rejection:
         if (feed := self._generator.make(plan)) is None:
             return self._rejected(Rejection("the inputs would be too large"))
-        described = [
-            (name, array.shape, array.tolist() if array.dtype == object else array.tobytes())
-            for name, array in feed.arrays.items()
-        ]
-        digest = hashlib.sha256(pickle.dumps(described)).hexdigest()
+        digest = _digest(feed)
         if digest not in self._tried:
             self._tried[digest] = self._run_once(plan, feed, digest)
         return self._tried[digest]

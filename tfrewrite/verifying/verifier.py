@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
 from tfrewrite.report.findings import Comparison, Verification
-from tfrewrite.runtimes.running import Runner, load_failure
+from tfrewrite.runtimes.running import Runner, answers_once_known, load_failure
 from tfrewrite.support import background, progress
 from tfrewrite.support.config.options import Options
 from tfrewrite.verifying.comparison import is_inexact
@@ -26,33 +26,55 @@ def verify(
     original: Original,
     reference: Callable[[], Reference],
     result: Model,
-    converted: list[Runner],
+    convert: Callable[[], list[Runner]] | None,
     adapt: Callable[[Runner], Runner],
     signatures: dict[str, Signature],
 ) -> Verification:
     """The result runs in TensorFlow, and then in each converted form. `adapt` makes a runner take `signatures`."""
     if fault := _interface_fault(original, signatures):
         return Verification("mismatch", fault)
-    runners = converted
+
+    def ahead_of_time() -> Judgement:
+        runner = adapt(original.in_tensorflow(stand_in()))
+        answers = answers_once_known(runner, lambda: reference().feeds, original.options.time_limit)
+        return judge(runner, reference(), original.options, answers)
+
+    # A small result need not wait for the converter, whose file will try the real updates.
+    stand_in = cache(partial(with_plain_updates, result))
+    early = background.start(ahead_of_time) if convert and original.is_small else None
+    converted = convert() if convert else []
     try:
-        runners = [original.in_tensorflow(with_plain_updates(result) if converted and original.is_small else result)]
-        runners += converted
-        return hold_against(reference(), list(map(adapt, runners)), original.options, original.is_small)
+        progress.step("running the original")
+        known = reference()
+        works: list[Callable[[], Judgement]] = [partial(judge, adapt(e), known, original.options) for e in converted]
+        if early and (converted or stand_in() is result):
+            works = [early, *map(background.start, works)]
+        else:
+            works.insert(0, partial(judge, adapt(original.in_tensorflow(result)), known, original.options))
+        return _verdict(known, zip(["TensorFlow", *(each.runtime for each in converted)], works))
     except Undecided as doubt:
-        failure = load_failure(runners[-1], original.options.time_limit) if runners else None
+        failure = _load_failure(original, result, converted)
         message = f"not verified: {doubt}" + (f". The result does not load either: {failure}" if failure else "")
         return Verification("incomplete", message, does_result_run=not failure)
 
 
-def hold_against(
-    reference: Reference, runners: Sequence[Runner], options: Options, at_once: bool = False
-) -> Verification:
+def _load_failure(original: Original, result: Model, converted: list[Runner]) -> str | None:
+    try:
+        return load_failure(converted[-1] if converted else original.in_tensorflow(result), original.options.time_limit)
+    except Undecided:  # it is not safe to load
+        return None
+
+
+def hold_against(reference: Reference, runners: Sequence[Runner], options: Options) -> Verification:
+    return _verdict(reference, ((each.runtime, partial(judge, each, reference, options)) for each in runners))
+
+
+def _verdict(reference: Reference, works: Iterable[tuple[str, Callable[[], Judgement]]]) -> Verification:
     judgements: dict[str, Judgement] = {}
-    works: list[Callable[[], Judgement]] = [partial(judge, runner, reference, options) for runner in runners]
-    for runner, judged in zip(runners, [*works[:1], *map(background.start, works[1:])] if at_once else works):
-        progress.step(f"running the result in {runner.runtime}")
-        judgements[runner.runtime] = judged()
-        if judgements[runner.runtime].faults:
+    for runtime, judged in works:
+        progress.step(f"running the result in {runtime}")
+        judgements[runtime] = judged()
+        if judgements[runtime].faults:
             break
     compared = [(runtime, each) for runtime, judgement in judgements.items() for each in judgement.compared]
     worst = max(compared, key=lambda pair: pair[1].difference.error, default=None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -16,6 +17,7 @@ from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import Error
 
 CALL, RESULTS, LOG, STEPS = "call", "results", "log", "steps"
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # loading a model makes many objects and little garbage
 
 
 class Raised(NamedTuple):
@@ -46,9 +48,10 @@ def run(folder: Path) -> NoReturn:
             with (folder / CALL).open("rb") as stream:
                 directory, function, args = pickle.load(stream)
             os.chdir(directory)
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             answer = function(*args)
             for value in answer if isinstance(answer, types.GeneratorType) else [answer]:
-                pickle.dump(value, results)
+                pickle.dump(value, results, pickle.HIGHEST_PROTOCOL)
                 results.flush()
         except (Error, OSError) as error:
             pickle.dump(Raised(error, ""), results)

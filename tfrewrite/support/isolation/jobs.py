@@ -56,7 +56,7 @@ def collect(function: Callable[..., Any], *args: Any, seconds: float | None, pre
     with tempfile.TemporaryDirectory(prefix="tfrewrite-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         with (folder / child.CALL).open("wb") as stream:
-            pickle.dump((os.getcwd(), function, args), stream)
+            pickle.dump((os.getcwd(), function, args), stream, pickle.HIGHEST_PROTOCOL)
         for name in (child.LOG, child.STEPS, child.RESULTS):
             (folder / name).touch()
         code = (
