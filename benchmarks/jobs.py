@@ -53,6 +53,8 @@ def jobs():
     gru, lstm, weights = keras.layers.GRU(48, return_sequences=True), keras.layers.LSTM(16), uniform(24, 24)
     gru.build((None, None, 48))
     lstm.build((None, None, 16))
+    both_ways = keras.layers.Bidirectional(keras.layers.LSTM(48, return_sequences=True))
+    both_ways.build((None, None, 48))
     return {
         "Suppression, 100 of 4,000 boxes": (
             lambda boxes, scores: tf.image.non_max_suppression(boxes, scores, 100, 0.45),
@@ -75,6 +77,11 @@ def jobs():
         "GRU with a given state, 400 steps": (
             lambda x, state: gru(x, initial_state=[state]),
             [(uniform(1, 400, 48), [None, None, 48]), *with_first_open(uniform(1, 48))],
+        ),
+        "Bidirectional LSTM, 300 steps": (lambda x: both_ways(x), [(uniform(1, 300, 48), [None, None, 48])]),
+        "STFT of 32,000 samples and back, frames of 480": (
+            lambda x: tf.signal.inverse_stft(tf.signal.stft(x, 480, 120, 480), 480, 120, 480),
+            with_first_open(uniform(32_000)),
         ),
         "LSTM of 16 units, 12 steps": (lambda x: lstm(x), [(uniform(1, 12, 16), [None, None, 16])]),
     }

@@ -77,10 +77,10 @@ def seconds(graph_def, repeats):
 
 
 def peak_mib(*args):
-    """In a process of its own, whose peak starts afresh."""
+    """Of the largest process that the command starts."""
     code = (
-        "import re, sys; from tfrewrite.cli.main import main; assert main(sys.argv[1:]) == 0;"
-        r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1])"
+        "import resource, subprocess, sys; subprocess.run(['tfrewrite', *sys.argv[1:]], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     done = subprocess.run(
         [sys.executable, "-c", code, "--target=lists", *args], check=True, capture_output=True, text=True

@@ -20,7 +20,7 @@ from tfrewrite.support.diagnostics import Origin
 RESET, READ = "<reset>", "<read>"
 """The signatures that clear the tally, and that return it as `reached` and `steps`."""
 LONG_LOOP = 65
-"""A loop of this many steps takes more than one chunk, at any size of chunk that such a length gets."""
+"""A loop of this many steps takes more than one chunk of an inner loop."""
 MAX_STEPS = 50_000
 """A run fails after this many steps of all loops together, since a generated input may make one endless."""
 
