@@ -25,7 +25,7 @@ from tfrewrite.passes.loops.batching import Batching
 from tfrewrite.passes.loops.counting import gather_rows, merge_counters
 from tfrewrite.passes.loops.hoisting import COSTLY, Hoisting
 from tfrewrite.passes.loops.pairing import can_pair, pair_steps
-from tfrewrite.passes.loops.writes import Write, find_write, set_rows, users_of
+from tfrewrite.passes.loops.writes import Write, find_write, set_rows
 
 MIN_CHUNK = 32
 _BALANCE = 1.5  # the long list is copied more often for a chunk than the short one for a step
@@ -183,7 +183,7 @@ class _Nest:
         room = b.add(count, b.op("FloorMod", count, 2)) if self._pairs else count
         results |= {write.slot: self._collect(b, inner, write, room, done, step) for write in self._writes}
         if self._pairs:
-            read_later = [value.index for value in loop.outputs if users_of(value)]
+            read_later = [value.index for value in loop.outputs if value.users]
             results |= pair_steps(b, inner, self._steps | {step_slot: 1}, step, count, read_later)
         return results
 
