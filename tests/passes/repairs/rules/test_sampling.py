@@ -44,7 +44,7 @@ def test_large_crops_are_blended_in_parts(dtype):
 
     feeds = [
         {"x": np.abs(floats(2, height, 4, 64)).astype(dtype), "boxes": boxes_for(n), "images": ints(range(n)) % 2}
-        for n, height in [(39, 5), (1, 5), (0, 5), (11, 1), (12, 40)]
+        for n, height in [(39, 5), (1, 5), (0, 5), (19, 1), (20, 40)]
     ]
     assert_repairs("CropAndResize", program, *feeds, shapes={"x": [None, None, None, 64]})
 

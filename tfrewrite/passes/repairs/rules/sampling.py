@@ -20,7 +20,7 @@ RULES = RuleSet()
 _GATHERED = (tf.float32, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
 _BICUBIC_STEPS = 1024
 _LARGE_CROP = 4096  # elements for each box
-_PARTS = 12
+_PARTS = 20
 
 
 class _Images(NamedTuple):
