@@ -128,3 +128,13 @@ def test_fault_in_a_fixed_loop_over_a_large_input_is_found():
 
     assert tfrewrite.rewrite(*program(0.0)).report.verification["runs"] > 2
     assert tfrewrite.verify(program(0.0)[0], tfrewrite.rewrite(*program(0.5))).status == "mismatch"
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint32])
+def test_narrow_integers_are_aimed_at_a_branch_that_they_cannot_reach(dtype):
+    def program(x):
+        total = tf.cast(x, tf.float32)
+        return when(tf.reduce_min(total) < -1000.0, total, 1)
+
+    report = verified(program, {"x": np.ones((2, 2), dtype)})
+    assert report.ok and report.verification["reached"] == 1

@@ -167,7 +167,8 @@ class Generator:
 
 
 def _overridden(array: np.ndarray, override: Override) -> np.ndarray:
-    kind, value = override
+    kind, number = override
+    value = np.asarray(number) if array.dtype.kind in "iu" else number  # NumPy refuses a plain -3 beside a uint8
     if kind == "padded" and array.ndim:  # each row has its own length, as a batch of sequences does
         axis = min(1, array.ndim - 1)
         places: list[np.ndarray] = list(np.indices(array.shape, sparse=True))
