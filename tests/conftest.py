@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -7,3 +8,9 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # its answers depend on the CPU
 import pytest
 
 pytest.register_assert_rewrite("tests.helpers")
+
+
+def pytest_collection_finish():
+    """Python's collector would walk the million objects of TensorFlow's import again and again."""
+    gc.freeze()
+    gc.set_threshold(100_000)

@@ -349,7 +349,7 @@ class Body:
         for node in self.ordered(roots):
             if node.is_alive:
                 yield node
-            if node.is_alive:
+            if node.bodies and node.is_alive:
                 for body in node.bodies:
                     yield from body.walk()
 

@@ -19,6 +19,7 @@ AfterPass = Callable[[Pass, bool, float], object]
 def run_passes(module: Module, passes: Iterable[Pass], context: Context, after: AfterPass | None = None) -> None:
     """Leaves the module without dead code, and with current facts."""
     is_checked, has_facts = bool(os.environ.get("TFREWRITE_VERIFY_IR")), False
+    checked = _checked(module, "the import", None) if is_checked else None
     for each in passes:
         if not each.when(context):
             continue
@@ -26,13 +27,12 @@ def run_passes(module: Module, passes: Iterable[Pass], context: Context, after: 
         if each.needs_facts and not has_facts:
             update_facts(module)
             has_facts = True
-        before = _structure(module) if is_checked else None
         if changed := each.run(module, context):
             remove_dead_code(module.graph)
             has_facts &= each.keeps_facts
         seconds = time.perf_counter() - start
         if is_checked:
-            _check(module, each, before if not changed else None)
+            checked = _checked(module, each.name, None if changed else checked)
         if after:
             after(each, changed, seconds)
     if not has_facts:
@@ -40,12 +40,24 @@ def run_passes(module: Module, passes: Iterable[Pass], context: Context, after: 
 
 
 def _structure(module: Module) -> object:
-    return {node: (node.op, *node.inputs, set(node.controls), dict(node.changed_attrs)) for node in module.graph.walk()}
+    nodes = list(module.graph.walk())
+    bodies = [module.graph, *(body for node in nodes for body in node.bodies)]
+    return dict(module.pinned), {
+        node: (
+            *(node.op, node.name, *node.inputs, *node.bodies, set(node.controls), dict(node.changed_attrs)),
+            [(value, value.dtype, dict(value.users)) for value in node.outputs],
+        )
+        for node in (*nodes, *(end for body in bodies for end in (body.entry, body.exit)))
+    }
 
 
-def _check(module: Module, last: Pass, unchanged: object) -> None:
+def _checked(module: Module, step: str, unchanged: object) -> object:
+    """The structure of a sound graph. `unchanged` is the last such, if the step said that it changed nothing."""
+    if (structure := _structure(module)) == unchanged:
+        return structure
     faults = verifier.faults_of(module)
-    if unchanged is not None and unchanged != _structure(module):
+    if unchanged is not None:
         faults.append("it changed the graph, and said that it did not")
     if faults:
-        raise AssertionError(f"After {last.name}: {'; '.join(faults[:5])}")
+        raise AssertionError(f"After {step}: {'; '.join(faults[:5])}")
+    return structure
