@@ -43,7 +43,8 @@ class Stages:
     def _subject(self) -> Subject:
         scratch = Path(tempfile.mkdtemp(prefix="tfrewrite-"))
         weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-        return Subject(self.candidate.model, self.candidate.module, self.options, scratch, self._examples)
+        is_verified = self.is_verified(for_flatbuffer=False)
+        return Subject(self.candidate.model, self.candidate.module, self.options, scratch, self._examples, is_verified)
 
     @cached_property
     def _examples(self) -> tuple[Feed, ...]:

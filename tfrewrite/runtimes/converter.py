@@ -22,6 +22,8 @@ class Settings:
     quantize: str | None = None
     custom_ops: bool = False
     """Whether an op without a builtin is to be a custom op in the file, where it would be a Select TF op."""
+    is_loaded_elsewhere: bool = False
+    """Whether the verification shows that the model loads, so that the converter need not."""
 
 
 def convert(model: ModelFiles, settings: Settings, output: Path) -> Iterator[Reply]:
@@ -71,7 +73,9 @@ def _attempt(converter: Any, output: Path, flex: bool, custom: bool = False) -> 
 
 
 def _converter(model: ModelFiles, settings: Settings) -> Any:
-    converter = tf.lite.TFLiteConverter.from_saved_model(model.path, list(model.signatures), set(model.tags or ()))
+    source = model.path, list(model.signatures), set(model.tags or ())
+    quick = settings.is_loaded_elsewhere and model.has_objects and lite.converter_without_loading(*source)
+    converter = quick or tf.lite.TFLiteConverter.from_saved_model(*source)
     lite.keep_signatures(converter, list(model.signatures))
     if settings.quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -5,6 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from tensorflow.lite.python import lite
+
+
+def converter_without_loading(path: str, keys: list[str], tags: set[str]) -> Any:
+    """What `from_saved_model` makes after it has revived all Python objects, only to check the keys. None if the
+    converter needs them."""
+    lite.TFLiteConverterBase._set_original_model_type(lite.conversion_metadata_fb.ModelType.TF_SAVED_MODEL)
+    converter = lite.TFLiteSavedModelConverterV2(path, tags, keys)
+    return converter if converter.saved_model_dir else None
 
 
 def keep_lists(converter: Any) -> None:

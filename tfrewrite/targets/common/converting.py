@@ -26,7 +26,9 @@ def convert(subject: Subject, select_ops: bool = False, lacks: Lacks = kinds.lit
         return Conversion(stopped=subject.objection)
     progress.step("converting")
     options, keys = subject.options, signatures.to_convert(subject.module)
-    settings = converter.Settings(select_ops, custom_ops=options.allow_custom_ops)
+    settings = converter.Settings(
+        select_ops, custom_ops=options.allow_custom_ops, is_loaded_elsewhere=subject.is_verified
+    )
     plain = _ask(subject, keys, settings, "float")
     complaints = plain.complaints
     if complaints and len(keys) > len(subject.distinct_signatures):  # the converter has named each node twice

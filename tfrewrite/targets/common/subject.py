@@ -33,6 +33,8 @@ class Subject:
     scratch: Path
     examples: tuple[Feed, ...] = ()
     """Those of --calibration_inputs."""
+    is_verified: bool = False
+    """Whether it is sure to be run in TensorFlow."""
 
     @cached_property
     def distinct_signatures(self) -> dict[str, Signature]:
