@@ -40,6 +40,7 @@ HIDDEN = {
         {"x": X, "n": N},
     ),
     "time major": (lambda e, x: tf.scan(tf.add, x)[64:] + e, {"x": floats(2, 2, 2)}),
+    "third chunk": (lambda e, x: tf.scan(tf.add, x)[128:] + e, {"x": X}),
     "last axis": (lambda e, x: tf.scan(tf.add, tf.transpose(x))[64:] + e, {"x": floats(2, 2, 2)}),
     "strided": (lambda e, x: tf.scan(tf.add, x[::10])[64:] + e, {"x": X}),
     "long count": (lambda e, x, n: x + e * tf.cast(counted(n, x)[0] // 64, "float32"), {"x": X, "n": N}),

@@ -133,6 +133,8 @@ class _Searcher:
         for trial in list(paths.values())[: attempts // _MIN_AIMED]:
             for group in generator.groups(trial.plan):
                 self._aim_at_loops(trial, group)
+        if attempts > _MIN_AIMED:
+            self._aim_at_third_chunk(max(self._kept, key=lambda trial: trial.steps))
 
     def _branches_of(self, trial: _Trial) -> frozenset[int]:
         return frozenset(index for index in trial.reached if (goal := self._search.goals[index]) and goal.is_branch)
@@ -196,12 +198,23 @@ class _Searcher:
             self._keep_if_new(trial)
         size, steps = max(coverage.LONG_LOOP + 5, 2 * base.plan.size(group[0])), base.steps
         while any(not goal.is_branch for goal in self._missing()):
-            plan = base.plan.resized(dict.fromkeys(group, size))
-            is_small = sum(map(math.prod, plan.shapes.values())) <= MAX_FREE_ELEMENTS
-            longer = next(self._sound([plan] * is_small, base), None)
+            longer = self._stretched(base, group, size)
             if longer is None or self._keep_if_new(longer) or not steps < longer.steps < coverage.LONG_LOOP * 4:
                 return
             size, steps = size * 4, longer.steps
+
+    def _aim_at_third_chunk(self, longest: _Trial) -> None:
+        """A state that the second chunk hands on shows only in the third, and a chunk may have 64 steps."""
+        group = max(self._generator.groups(longest.plan), key=lambda each: longest.plan.size(each[0]), default=None)
+        if group and longest.steps >= coverage.LONG_LOOP and longest.plan.size(group[0]) >= coverage.LONG_LOOP:
+            longer = self._stretched(longest, group, 2 * longest.plan.size(group[0]) + 1)
+            if longer and longer.steps > longest.steps:
+                self._keep(longer)
+
+    def _stretched(self, base: _Trial, group: list[Slot], size: int) -> _Trial | None:
+        plan = base.plan.resized(dict.fromkeys(group, size))
+        is_small = sum(map(math.prod, plan.shapes.values())) <= MAX_FREE_ELEMENTS
+        return next(self._sound([plan] * is_small, base), None)
 
     def _missing(self) -> list[coverage.Goal]:
         return [goal for index, goal in enumerate(self._search.goals) if goal and index not in self.found.reached]
