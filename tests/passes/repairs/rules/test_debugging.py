@@ -3,6 +3,7 @@ import tensorflow as tf
 
 import tfrewrite
 from tests.helpers import GraphRunner, LiteRunner, convert, floats, ops_in, trace
+from tests.helpers import lists as L
 from tests.helpers.repairs import assert_repairs, notes_of
 
 
@@ -37,3 +38,16 @@ def test_ensure_shape_still_checks():
     result = assert_repairs("EnsureShape", lambda x: tf.ensure_shape(x, [2, 3]) + tf.ensure_shape(x, [None, 3]), feed)
     with pytest.raises(RuntimeError):
         LiteRunner(convert(result))(x=floats(3, 2))
+
+
+def test_ensure_shape_of_a_size_that_a_list_hides_from_the_converter():
+    def program(x):
+        def step(i, state, rows):
+            rows = L.push_back(rows, state + x[i])
+            return i + 1, tf.ensure_shape(tf.reduce_sum(L.stack(rows), 0) + state, [None, 1, 3]), rows
+
+        start = (0, tf.zeros(tf.shape(x)[1:]), L.empty([-1, 1, 3]))
+        return tf.while_loop(lambda i, *_: i < tf.shape(x)[0], step, start)[1]
+
+    feeds = [{"x": floats(steps, batch, 1, 3)} for steps, batch in [(4, 2), (1, 1), (0, 3)]]
+    assert_repairs("EnsureShape", program, *feeds, shapes={"x": [None, None, 1, 3]}, error=1e-5)

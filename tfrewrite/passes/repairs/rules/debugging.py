@@ -21,11 +21,23 @@ def remove_print(b: RepairBuilder, node: Node, passed: Value, *printed: Value) -
     return [passed] if node.outputs else []
 
 
+def _is_proved(node: Node, x: Value) -> bool:
+    wanted = node.attr("shape")
+    return wanted is None or (x.shape is not None and all(w in (None, s) for w, s in zip(wanted, x.shape)))
+
+
+@RULES.add("EnsureShape", action="removed, since it always holds", when="A size is unknown, and lists were rewritten.")
+def remove_proved_shape(b: RepairBuilder, node: Node, x: Value) -> Value | None:
+    """The converter drops only what it can prove itself, and a list's buffer may hide the sizes of its rows."""
+    is_open = x.shape is not None and None in x.shape
+    return x if b.module.has_lowered_lists and is_open and _is_proved(node, x) else None
+
+
 @RULES.add("EnsureShape", action="replaced by a Reshape that checks the same", when="It says more than is known.")
 def ensure_shape(b: RepairBuilder, node: Node, x: Value) -> Value | None:
-    wanted = node.attr("shape")
-    if wanted is None or (x.shape is not None and all(w in (None, s) for w, s in zip(wanted, x.shape))):
+    if _is_proved(node, x):
         return None  # the converter drops it
+    wanted = node.attr("shape")
     shape = b.reshape(b.shape(x), [len(wanted)])  # fails for another rank
     sizes = [b.gather(shape, axis) if size is None else size for axis, size in enumerate(wanted)]
     if not wanted:
