@@ -215,7 +215,9 @@ def quotient(b: RepairBuilder, node: Node, *operands: Value) -> Value:
 def exp_or_log(b: RepairBuilder, node: Node, x: Value) -> Value:
     parts = split(b, x)
     if node.op == "Log":
-        return join(b, Parts(b.op("Log", _magnitude(b, parts)), _angle(b, parts)))
+        size = _magnitude(b, parts)
+        is_finite = b.op("LessEqual", size, tf.float32.max)  # on some processors LiteRT's Log of infinity is 88
+        return join(b, Parts(b.select(is_finite, b.op("Log", size), size), _angle(b, parts)))
     radius = b.op("Exp", parts.real)
     imag = b.select(b.op("Equal", parts.imag, 0), parts.imag, b.mul(radius, b.op("Sin", parts.imag)))  # not inf * 0
     return join(b, Parts(b.mul(radius, b.op("Cos", parts.imag)), imag))
