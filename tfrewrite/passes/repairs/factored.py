@@ -63,22 +63,20 @@ def _plan(n: int, outer: int) -> _Plan:
 def real_fft(b: RepairBuilder, signals: Value, n: int, outer: int) -> list[Value]:
     """The real and the imaginary parts for each row of `signals`."""
     plan, columns = _plan(n, outer), _never_empty(b, b.transpose(signals, [1, 0]))
-    width = b.dims(columns)[1]
-    folded = b.reshape(columns, [1, outer, b.mul(width, n // outer)])
-    halfway = b.reshape(b.op("BatchMatMulV2", b.table(plan.first[None]), folded), [*plan.bins.shape, width])
-    parts = b.reshape(b.op("BatchMatMulV2", b.table(plan.second), halfway), [plan.bins.size, width])
+    folded = b.reshape(columns, [1, outer, -1])
+    halfway = b.reshape(b.op("BatchMatMulV2", b.table(plan.first[None]), folded), [*plan.bins.shape, -1])
+    parts = b.reshape(b.op("BatchMatMulV2", b.table(plan.second), halfway), [plan.bins.size, -1])
     return [_as_rows(b, b.gather(parts, b.table(rows)), signals) for rows in np.split(plan.rows, 2)]
 
 
 def inverse_real_fft(b: RepairBuilder, real: Value, imag: Value, n: int, outer: int) -> Value:
     plan, columns = _plan(n, outer), _never_empty(b, b.transpose(b.concat([real, imag], 1), [1, 0]))
-    width = b.dims(columns)[1]
     # Each bin but the first and the middle one also stands for its mirror.
     weights = np.where(2 * (plan.bins % (n // 2 + 1)) % n == 0, 1, 2) / n
     second = (plan.second * weights[..., None]).swapaxes(1, 2)
     halfway = b.op("BatchMatMulV2", b.table(second), b.gather(columns, b.table(plan.bins)))
-    halfway = b.reshape(halfway, [1, len(plan.first), b.mul(width, n // outer)])
-    return _as_rows(b, b.reshape(b.op("BatchMatMulV2", b.table(plan.first.T[None]), halfway), [n, width]), real)
+    halfway = b.reshape(halfway, [1, len(plan.first), -1])
+    return _as_rows(b, b.reshape(b.op("BatchMatMulV2", b.table(plan.first.T[None]), halfway), [n, -1]), real)
 
 
 def _never_empty(b: RepairBuilder, columns: Value) -> Value:

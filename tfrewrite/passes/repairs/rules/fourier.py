@@ -128,7 +128,8 @@ def _along(
         leading = b.tensor(sizes)
     bins = n // 2 + 1 if isinstance(n, int) else b.add(b.op("FloorDiv", n, 2), 1)
     needed = bins if transform is _inverse_real_fft else n
-    rows = [b.reshape(part, [-1, length]) for part in parts]
+    are_rows = all(part.rank == 2 for part in parts)  # a reshape to computed sizes is a copy
+    rows = [part if are_rows else b.reshape(part, [-1, length]) for part in parts]
     if length != needed:
         rows = [b.slice_axis(part, 1, 0, needed) for part in rows]
     produced = bins if transform is _real_fft else n
@@ -137,7 +138,7 @@ def _along(
         results = list(transform(b, Parts(*rows) if len(rows) == 2 else rows, n))
     else:
         results = b.trace(_AT_RUN_TIME[transform], *rows, b.tensor(n))
-    results = [b.reshape(part, shape) for part in results]
+    results = [part if are_rows and isinstance(n, int) else b.reshape(part, shape) for part in results]
     return [b.transpose(part, order) for part in results] if order else results
 
 
