@@ -37,14 +37,14 @@ def test_crop_and_resize(size, method, outside, dtype, is_static):
     assert_repairs("CropAndResize", program, *feeds, shapes=shapes)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
-def test_large_crops_are_blended_in_parts(dtype):
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, [8, 8]), (np.uint8, [8, 8]), (np.float32, [1, 64])])
+def test_large_crops_are_blended_in_parts(dtype, size):
     def program(x, boxes, images):
-        return tf.image.crop_and_resize(x, boxes, images, [8, 8], extrapolation_value=0.5)
+        return tf.image.crop_and_resize(x, boxes, images, size, extrapolation_value=0.5)
 
     feeds = [
         {"x": np.abs(floats(2, height, 4, 64)).astype(dtype), "boxes": boxes_for(n), "images": ints(range(n)) % 2}
-        for n, height in [(39, 5), (1, 5), (0, 5), (19, 1), (20, 40)]
+        for n, height in [(39, 5), (1, 5), (0, 5), (11, 1), (12, 40), (25, 9)]
     ]
     assert_repairs("CropAndResize", program, *feeds, shapes={"x": [None, None, None, 64]})
 

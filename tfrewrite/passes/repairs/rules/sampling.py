@@ -20,7 +20,7 @@ RULES = RuleSet()
 _GATHERED = (tf.float32, tf.uint8, tf.int8, tf.int16, tf.int32, tf.int64)
 _BICUBIC_STEPS = 1024
 _LARGE_CROP = 4096  # elements for each box
-_PARTS = 20
+_PARTS = 12
 
 
 class _Images(NamedTuple):
@@ -83,7 +83,7 @@ def crop_and_resize(
     if has_border:
         images = b.op("PadV2", images, [[0, 0], [0, 1], [0, 1], [0, 0]], b.float(filler))
         height, width = b.add(height, 1), b.add(width, 1)
-    pixels = b.reshape(images, [b.product([batch, height, width]), channels])
+    pixels = b.reshape(images, [b.product([batch, height, width]), channels])  # with -1, XNNPACK would copy them
     is_unknown_image = b.either(b.less(box_images, 0), b.op("GreaterEqual", box_images, batch))
     first_rows = b.reshape(b.mul(box_images, b.guarded(height, is_unknown_image)), [-1, 1])
     source = _Images(pixels if pixels.dtype in _GATHERED else b.float(pixels), first_rows, height, width)
@@ -111,36 +111,53 @@ def _blended(b: RepairBuilder, images: _Images, rows: _Samples, columns: _Sample
     return _blend(b, lines, b.expand(b.expand(rows.fraction, 2), 3))
 
 
-def _distinct_lines(b: RepairBuilder, images: _Images, rows: _Samples, columns: _Samples) -> tuple[list[Value], Value]:
-    """The operands of `_lines` for each row that a box needs, box by box, and which of them each neighbour is."""
+def _distinct_lines(b: RepairBuilder, images: _Images, rows: _Samples) -> tuple[Value, Value, Value]:
+    """For each image row that a box needs, the box and the row's first pixel. For each sample, the rows up to it.
+
+    A sample's two neighbours are the last two of those. It adds none if they are the sample's before it, one if it has
+    moved on by a row, and else both.
+    """
     total, count = b.dims(rows.fraction)
-    keys = b.add(b.concat(rows.neighbours, 1), b.expand(b.mul(b.range(total), images.height), 1))
-    distinct, indices = b.node("Unique", b.reshape(keys, [-1])).outputs
-    box, row = b.op("FloorDiv", distinct, images.height), b.op("FloorMod", distinct, images.height)
-    starts = b.mul(b.add(b.gather(images.first_rows, box), b.expand(row, 1)), images.width)
-    left = b.add(starts, b.gather(columns.neighbours[0], box))
-    right = b.add(left, b.gather(b.sub(*columns.neighbours[::-1]), box))  # LiteRT is slow to broadcast integers
-    return [b.expand(b.gather(columns.fraction, box), 2), left, right], b.reshape(indices, [total, 2, count])
+    low, high = rows.neighbours
+    low_before, high_before = (
+        b.op("PadV2", b.slice_axis(each, 1, 0, b.sub(count, 1)), [[0, 0], [1, 0]], -1) for each in rows.neighbours
+    )
+    adds_high = b.either(b.op("NotEqual", low, low_before), b.op("NotEqual", high, high_before))
+    adds_low = b.both(adds_high, b.op("NotEqual", low, high_before))
+    adds = [b.reshape(b.cast(each, tf.int32), [-1]) for each in (adds_low, adds_high)]
+    added = b.cast(b.op("Where", b.cast(b.reshape(b.op("Pack", adds, axis=1), [-1]), tf.bool)), tf.int32)
+    row = b.gather(b.reshape(b.op("Pack", rows.neighbours, axis=2), [-1]), added)
+    box = b.reshape(b.op("FloorDiv", added, b.mul(count, 2)), [-1])
+    starts = b.mul(b.add(b.gather(images.first_rows, box), row), images.width)
+    return box, starts, b.reshape(b.op("Cumsum", b.add(*adds), 0), [total, count])
 
 
 def _blended_in_parts(b: RepairBuilder, images: _Images, rows: _Samples, columns: _Samples) -> Value:
     """A few boxes at a time stay in the processor's cache, and a row that a box needs again is sampled only once.
 
-    Each part starts where the result before it ends. Without that link LiteRT would do all the gathering first.
+    Each part adds a zero that is made from the result before it. Without that LiteRT would do all the gathering first.
     """
-    operands, indices = _distinct_lines(b, images, rows, columns)
-    total, down = b.dim(indices, 0), b.expand(b.expand(rows.fraction, 2), 3)
-    ends = [b.gather(indices, end, 1) for end in (0, 1)]
-    first_lines = b.concat([b.gather(ends[0], 0, 1), b.expand(b.dim(operands[0], 0))])
-    start, parts = b.constant(0), []
-    for number in range(1, _PARTS + 1):
-        stop = b.op("FloorDiv", b.mul(total, number), _PARTS)
-        first, count = b.gather(first_lines, start), b.sub(stop, start)
-        line_count = b.sub(b.gather(first_lines, stop), first)
-        lines = _lines(b, images, *(b.slice_axis(each, 0, first, line_count) for each in operands))
-        picked = [b.gather(lines, b.sub(b.slice_axis(end, 0, start, count), first)) for end in ends]
-        parts.append(_blend(b, picked, b.slice_axis(down, 0, start, count)))
-        start = b.add(start, b.dim(parts[-1], 0))
+
+    def in_parts(values: list[Value], bounds: Value) -> list[list[Value]]:
+        sizes = b.sub(b.slice_axis(bounds, 0, 1, _PARTS), b.slice_axis(bounds, 0, 0, _PARTS))
+        return [b.node("SplitV", each, sizes, 0, num_split=_PARTS).outputs for each in values]
+
+    line_boxes, line_starts, so_far = _distinct_lines(b, images, rows)
+    total, count = b.dims(so_far)
+    size = b.op("FloorDiv", b.add(total, _PARTS - 1), _PARTS)
+    box_bounds = b.minimum(b.mul(b.range(_PARTS + 1), size), total)
+    line_bounds = b.gather(b.concat([[0], b.gather(so_far, b.sub(count, 1), 1)]), box_bounds)
+    earlier = b.gather(b.add(line_bounds, 1), b.op("FloorDiv", b.range(total), b.maximum(size, 1)))
+    below = b.sub(so_far, b.expand(earlier, 1))
+    of_boxes = in_parts([b.sub(below, 1), below, b.expand(b.expand(rows.fraction, 2), 3)], box_bounds)
+    rights = b.expand(columns.fraction, 2)
+    parts: list[Value] = []
+    for *ends, down, box, starts in zip(*of_boxes, *in_parts([line_boxes, line_starts], line_bounds)):
+        if parts:
+            box = b.add(box, b.minimum(b.dim(parts[-1], 0), 0))
+        places = (b.add(starts, b.gather(each, box)) for each in columns.neighbours)
+        lines = _lines(b, images, b.gather(rights, box), *places)
+        parts.append(_blend(b, [b.gather(lines, end) for end in ends], down))
     return b.concat(parts)
 
 
