@@ -14,7 +14,7 @@ STEPS = [
     *("set", "set_growing", "push", "pop", "resize", "get", "gather", "stack", "concat", "concat_v1", "scatter_into"),
     *("concat_lists", "push_batch", "element_shape", "add", "add_sparse", "zeros_like", "shape", "copy", "swap"),
     *("store", "optional", "fill", "fill_backwards", "append_all", "fill_until", "copy_rows", "make"),
-    *("recur", "map_rows", "cache"),
+    *("recur", "map_rows", "cache", "gradient", "two_cells", "twin_cells", "attend"),
 ]
 
 _numbers = st.integers(0, 7)
@@ -193,6 +193,51 @@ class _Tracer:
             held = L.push_back(state[0], item + state[1])
             return held, tf.reduce_sum(L.stack(held)) / 64
 
+        def gradient():
+            def step(i, state):
+                row = tf.tanh(state[0] * 0.5 + L.get_item(read, i, self.full) * self.x[i])
+                return row, L.set_item(state[1], i, row)
+
+            with tf.GradientTape() as tape:
+                tape.watch(self.x)
+                read = L.from_tensor(self.x)
+                last, written = L.repeat(self.count, step, (self.row, L.reserve(self.count)))
+                loss = tf.reduce_sum(last) + tf.reduce_sum(L.stack(written, self.full))
+            return tape.gradient(loss, self.x)
+
+        def attend():
+            def step(i, state):
+                keys, values, query = state
+                keys, values = L.push_back(keys, query + tf.cast(i + seed, tf.float32) / 8), L.push_back(values, -query)
+                weights = (tf.tanh if self.program.is_ragged else tf.nn.softmax)(
+                    tf.einsum("td,d->t", L.stack(keys), query)
+                )
+                return keys, values, tf.ensure_shape(tf.einsum("t,td->d", weights, L.stack(values)) + 0.5, [2])
+
+            keys, _, query = L.repeat(self.count, step, (L.empty([2]), L.empty([2]), tf.constant([0.5, -1])))
+            return tf.concat([query[None], L.stack(keys, [2])], 0)
+
+        def two_cells():
+            def step(i, state):
+                cell = tf.tanh(state[0] @ floats(2, 2) + tf.cast(i + seed, tf.float32) / 8)
+                return cell, L.set_item(state[1], i, cell), L.push_back(state[2], -cell)
+
+            last, *lists = L.repeat(self.count, step, (tf.ones([1, 2]), L.reserve(self.count), L.empty()))
+            return tf.concat([last[None], *(L.stack(each, [1, 2]) for each in lists)], 0)
+
+        def twin_cells():
+            def direction(sign):
+                def step(i, state):
+                    cell = tf.tanh(state[0] @ (floats(2, 2) * sign) + L.get_item(read, i, [1, 2]))
+                    return cell, L.set_item(state[1], i, cell)
+
+                read = L.from_tensor(steps[::sign] * [[0.25, -0.5]], [1, 2])
+                last, written = L.repeat(self.count, step, (tf.ones([1, 2]), L.reserve(self.count, [1, 2])))
+                return tf.concat([last[None], L.stack(written, [1, 2])], 0)
+
+            steps = tf.cast(tf.range(self.count) + seed, tf.float32)[:, None, None]
+            return direction(1) - direction(-1)
+
         rows = L.from_tensor(self.x) if kind == "map_rows" else None
         picks = tf.range(tf.minimum(length, 1) * 3) * 2 % tf.maximum(length, 1)
         changes = {
@@ -223,6 +268,10 @@ class _Tracer:
             "concat_v1": lambda: raw.TensorListConcat(input_handle=items, element_dtype=tf.float32)[0],
             "element_shape": lambda: raw.TensorListElementShape(input_handle=items, shape_type=tf.int32),
             "shape": lambda: raw.Shape(input=items),
+            "gradient": gradient,
+            "two_cells": two_cells,
+            "twin_cells": twin_cells,
+            "attend": attend,
         }
         others = {
             "set": lambda: if_any(lambda: (L.set_item(items, index, item), digest)),

@@ -11,7 +11,8 @@ from tfrewrite.passes.lists.stage import decide_lists, inline_calls_with_lists, 
 from tfrewrite.passes.litert import WORKAROUND_PASSES
 from tfrewrite.passes.litert.loop_results import separate_loop_results
 from tfrewrite.passes.litert.zero_buffers import hide_zero_buffers
-from tfrewrite.passes.loops.chunking import chunk_loops, inline_calls_in_loops
+from tfrewrite.passes.loops.chunking import chunk_loops
+from tfrewrite.passes.loops.preparing import inline_calls_in_loops
 from tfrewrite.passes.repairs.applying import repair
 from tfrewrite.passes.repairs.narrowing import narrow_float64
 

@@ -25,10 +25,14 @@ from tfrewrite.passes.lists.constants import expand_list_constants
 from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
+from tfrewrite.passes.loops.attention import read_caches
+from tfrewrite.passes.loops.backward import trim_backward_steps
 from tfrewrite.passes.loops.caches import grow_caches
-from tfrewrite.passes.loops.chunking import chunk_long_chunks, chunk_loops, inline_calls_in_loops, simplify_steps
+from tfrewrite.passes.loops.chunking import chunk_long_chunks, chunk_loops
 from tfrewrite.passes.loops.merging import merge_loops
+from tfrewrite.passes.loops.preparing import inline_calls_in_loops, simplify_steps
 from tfrewrite.passes.loops.settling import settle_batches
+from tfrewrite.passes.loops.tapes import replay_tapes
 from tfrewrite.passes.repairs.applying import repair, repair_before_lists, repair_last
 from tfrewrite.passes.repairs.narrowing import narrow_float64
 from tfrewrite.passes.repairs.replacements import apply_replacements, replace_what_cannot_run
@@ -93,8 +97,11 @@ PASSES = (
     Pass(grow_caches, when=_optimizes),
     Pass(merge_loops, when=_optimizes),
     Pass(simplify_steps, when=_optimizes),
+    Pass(replay_tapes, when=_optimizes),
+    Pass(trim_backward_steps, when=_optimizes),
     Pass(chunk_loops, when=_optimizes),
     Pass(chunk_long_chunks, when=_optimizes, needs_facts=False),
+    Pass(read_caches, when=_optimizes, needs_facts=False),
     Pass(lower_lists),
     Pass(inline_complex_calls, when=_repairs),
     Pass(repair, when=_repairs),

@@ -188,6 +188,10 @@ class Builder:
     def expand(self, value: Operand, axis: int = 0) -> Value:
         return self.op("ExpandDims", value, axis)
 
+    def transpose(self, value: Value, order: Iterable[int]) -> Value:
+        axes = list(order)
+        return value if axes == sorted(axes) else self.op("Transpose", value, axes)
+
     def gather(self, params: Operand, indices: Operand, axis: int = 0) -> Value:
         return self.op("GatherV2", params, indices, axis)
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 import tfrewrite
 from tests.helpers import GraphRunner, LiteRunner, assert_same, convert, trace
 from tests.helpers.programs import programs
-from tfrewrite.passes.loops import batching, chunking
+from tfrewrite.passes.loops import attention, batching, chunking
 
 COUNT = int(os.environ.get("TFREWRITE_PROGRAMS", "25"))
 
@@ -51,6 +51,7 @@ def test_random_programs_answer_as_the_original(monkeypatch):
     monkeypatch.setattr(chunking, "MIN_CHUNK", 2)  # so that short lists end on both sides of a chunk's edge
     monkeypatch.setattr(chunking, "LONG_CHUNK", 3)
     monkeypatch.setattr(chunking, "WIDE_ROW", 2)
+    monkeypatch.setattr(attention, "WIDE_ROW", 2)
     monkeypatch.setattr(batching, "BLOCK_ELEMENTS", 4)
     tally = Counter()
 

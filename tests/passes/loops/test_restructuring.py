@@ -1,4 +1,4 @@
-"""Batched steps, carried rows, growing caches, settled batches and merged loops."""
+"""Batched steps, carried rows, settled batches and merged loops."""
 
 import numpy as np
 import pytest
@@ -139,31 +139,6 @@ def test_read_before_the_first_row_fails():
 
     good, early, short = ({"x": floats(rows, 2), "n": ints(n)} for rows, n in [(6, 2), (6, 1), (5, 2)])
     assert_fails_alike(program, good, early, short, shapes={"x": [None, 2]}, enable_dynamic_update_slice=False)
-
-
-def decoder(x, read):
-    def step(i, state):
-        keys, values, last = state
-        keys, values = L.set_item(keys, i, x[i] + last, grow=True), L.push_back(values, x[i] * 2)
-        return keys, values, tf.ensure_shape(tf.tanh(read(L.stack(keys), L.stack(values), last)), [2, 3])
-
-    keys, _, last = L.repeat(tf.shape(x)[0], step, (L.reserve(0, [2, 3]), L.empty([2, 3]), tf.ones([2, 3])))
-    return L.stack(keys), last
-
-
-READERS = {
-    "one query": lambda k, v, q: tf.einsum("ht,thd->hd", tf.nn.softmax(tf.einsum("hd,thd->ht", q, k)), v),
-    "a query axis": lambda k, v, q: tf.einsum("thd,hqt->qhd", v, tf.einsum("thd,qhd->hqt", k, q[None]))[0],
-    "transposed": lambda k, v, q: (q[:, None] @ tf.transpose(k, [1, 2, 0]) @ tf.transpose(v, [1, 0, 2]))[:, 0],
-    "several readers": lambda k, v, q: tf.reduce_mean(k * v, 0) + k[0],
-}
-
-
-@pytest.mark.parametrize("name", READERS)
-def test_caches_grow_as_tensors(name):
-    feeds = [{"x": floats(n, 2, 3)} for n in (3, 0, 1, 6, 2)]
-    result = assert_lowers(lambda x: decoder(x, READERS[name]), *feeds, shapes={"x": [None, 2, 3]})
-    assert not ops_in(result.graph_def)["XlaDynamicUpdateSlice"]
 
 
 def with_state(x, state, cell):

@@ -77,6 +77,28 @@ def static_trips(loop: Node) -> tuple[int | None, bool]:
     return min(trips, default=None), is_complete and 0 < len(trips) == len(found)
 
 
+def most_steps(loop: Node) -> list[int | Symbol]:
+    """Numbers that the count of the loop's steps cannot exceed, unless they are negative."""
+    steps = counter_steps(loop)
+    return [
+        bound.limit
+        for bound in bounds(loop)[0]
+        if steps[bound.slot] == 1 and loop.inputs[bound.slot].fact.scalar == -bound.offset
+    ]
+
+
+def stays_natural(loop: Node, index: Value) -> bool:
+    """Whether `index` is a counter of the loop that is negative in no step."""
+    counter, offset = linear(index)
+    if counter.node is not loop.bodies[1].entry or not (step := counter_steps(loop).get(counter.index)):
+        return False
+    if step == 1:
+        start = loop.inputs[counter.index].fact.scalar
+        return isinstance(start, int) and start + offset >= 0
+    count, shift = linear(loop.inputs[counter.index])
+    return count.fact.scalar in most_steps(loop) and shift + offset >= -1
+
+
 def _bound(loop: Node, test: Node, steps: dict[int, int]) -> Bound | None:
     if test.op not in _MIRRORED or test.outputs[0].shape != ():
         return None

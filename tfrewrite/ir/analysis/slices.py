@@ -24,10 +24,10 @@ class Cut(NamedTuple):
 
 
 def cuts(node: Node, rank: int) -> list[Cut] | None:
-    """One for each axis that a Slice or StridedSlice reads."""
-    if any(value.fact.items is None for value in node.inputs[1:]):
+    """One for each axis that a Slice or StridedSlice reads, or a StridedSliceGrad fills."""
+    if any(value.fact.items is None for value in node.inputs[1:4]):
         return None
-    spots: Any = list(zip(*(value.fact.items or () for value in node.inputs[1:])))
+    spots: Any = list(zip(*(value.fact.items or () for value in node.inputs[1:4])))
     if node.op == "Slice":
         if not all(value.fact.is_constant for value in node.inputs[1:]):
             return None

@@ -20,6 +20,7 @@ from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import lowerable_families
+from tfrewrite.passes.loops.attention import GROWS_CACHE
 from tfrewrite.passes.loops.sizes import are_settled
 from tfrewrite.passes.loops.writes import users_of
 
@@ -41,6 +42,7 @@ def grow_caches(module: Module, context: Context) -> bool:
     caches = [cache for loop in loops for slot in range(len(loop.inputs)) if (cache := _find(loop, slot, lists))]
     for cache in caches:
         _grow(module, cache)
+        module.has_lowered_lists = True
     return bool(caches)
 
 
@@ -82,46 +84,15 @@ def _grow(module: Module, cache: _Cache) -> None:
     replaced = stacks
     if reader and reader.op == "Transpose" and reader.inputs[1].fact.is_constant:
         order, replaced = [order[axis] for axis in reader.inputs[1].fact.items or ()], [reader]  # type: ignore[index]
-    elif reader and (product := _with_one_query(Builder.replacing(module, reader), reader, stacks[0].outputs[0])):
-        reader.replace_with([product])
 
     b, inside = Builder.replacing(module, loop), Builder.replacing(module, write)
     empty = b.zeros([b.evaluate(dims[axis]) if axis else 0 for axis in order], row.dtype)
     held = calls.add_variable(loop, empty, tuple(dims[a] if isinstance(dims[a], int) else None for a in order))
-    grown = inside.concat([body.args[held], _transposed(inside, inside.expand(row), order)], order.index(0))
+    grown = inside.concat([body.args[held], inside.transpose(inside.expand(row), order)], order.index(0))
     body.exit.set_input(held, grown)
+    if replaced is stacks:
+        grown.node.set_attr(GROWS_CACHE, True, "bool")
     for node in replaced:
         node.replace_with([grown])
-    rows = _transposed(b, loop.outputs[held], [order.index(axis) for axis in range(len(order))])
+    rows = b.transpose(loop.outputs[held], [order.index(axis) for axis in range(len(order))])
     loop.outputs[slot].replace_with(b.op("TensorListFromTensor", rows, start.inputs[0]))
-
-
-def _transposed(b: Builder, value: Value, order: list[int]) -> Value:
-    return value if order == sorted(order) else b.op("Transpose", value, order)
-
-
-def _with_one_query(b: Builder, node: Node, stacked: Value) -> Value | None:
-    """An Einsum of the cache and a smaller operand as a product and a sum. BATCH_MATMUL would pack the cache anew."""
-    if node.op != "Einsum" or len(node.inputs) != 2 or "." in (equation := node.attr("equation")):
-        return None
-    operands, _, result = equation.partition("->")
-    place = [value.source() for value in node.inputs].index(stacked)
-    own, other, query = operands.split(",")[place], operands.split(",")[1 - place], node.inputs[1 - place]
-    if query.rank != len(other) or stacked.rank != len(own) or any(len(set(e)) < len(e) for e in (own, other, result)):
-        return None
-    extra = [axis for axis, label in enumerate(other) if label not in own]
-    summed = [axis for axis, label in enumerate(own) if label not in result]
-    if not summed or any(query.shape[axis] != 1 for axis in extra):  # type: ignore[index]
-        return None
-    query = b.op("Squeeze", query, squeeze_dims=extra) if extra else query
-    query = _rearranged(b, query, [label for label in other if label in own], own)
-    total = b.op("Sum", b.mul(stacked, query), summed)
-    return _rearranged(b, total, [label for label in own if label in result], result)
-
-
-def _rearranged(b: Builder, value: Value, labels: list[str], wanted: str) -> Value:
-    """With its axes in the wanted order, and one of size 1 for each label that it lacks."""
-    value = _transposed(b, value, [labels.index(label) for label in wanted if label in labels])
-    for axis in (axis for axis, label in enumerate(wanted) if label not in labels):
-        value = b.expand(value, axis)
-    return value

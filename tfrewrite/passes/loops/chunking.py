@@ -21,10 +21,12 @@ from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import Family, lowerable_families
+from tfrewrite.passes.loops.attention import has_wide_cache
 from tfrewrite.passes.loops.batching import Batching
-from tfrewrite.passes.loops.counting import gather_rows, merge_counters
 from tfrewrite.passes.loops.hoisting import COSTLY, Hoisting
 from tfrewrite.passes.loops.pairing import can_pair, pair_steps
+from tfrewrite.passes.loops.twins import Twins
+from tfrewrite.passes.loops.windows import Windows
 from tfrewrite.passes.loops.writes import Write, find_write, set_rows
 
 MIN_CHUNK = 32
@@ -33,27 +35,11 @@ LONG_CHUNK = 256
 """The least chunk of a loop that is nested twice."""
 WIDE_ROW = 16  # elements; a chunk of narrower rows is copied in no time
 _NESTED_AGAIN = "_tfrewrite_nested_again"
-_UNSPLIT_CALL_ATTRS = ("api_implements", "_implements")
-
-
-def inline_calls_in_loops(module: Module, context: Context) -> bool:
-    """Keras cells are often calls, which would hide their input product."""
-    changed = False
-    for loop in reversed([node for node in module.walk() if calls.is_loop(node) and calls.carries(node, tf.variant)]):
-        for body in loop.bodies:
-            plain = (n for n in body.ordered() if n.bodies and not any(map(n.bodies[0].has_attr, _UNSPLIT_CALL_ATTRS)))
-            changed |= copying.inline_calls(body, plain)
-    return changed
-
-
-def simplify_steps(module: Module, context: Context) -> bool:
-    loops = [node for node in module.editable() if calls.is_loop(node) and calls.carries(node, tf.variant)]
-    return sum(gather_rows(module, loop) + merge_counters(loop) for loop in loops) > 0
 
 
 def chunk_loops(module: Module, context: Context) -> bool:
     """Nests each loop over lists where that pays."""
-    return _chunk(module, [node for node in module.walk() if calls.is_loop(node)], may_nest_twice=True)
+    return _chunk(module, context, [node for node in module.walk() if calls.is_loop(node)], may_nest_twice=True)
 
 
 def chunk_long_chunks(module: Module, context: Context) -> bool:
@@ -63,15 +49,15 @@ def chunk_long_chunks(module: Module, context: Context) -> bool:
     update_facts(module)
     for loop in loops:
         loop.drop_attr(_NESTED_AGAIN)
-    _chunk(module, loops, may_nest_twice=False)
+    _chunk(module, context, loops, may_nest_twice=False)
     return True
 
 
-def _chunk(module: Module, loops: list[Node], may_nest_twice: bool) -> bool:
+def _chunk(module: Module, context: Context, loops: list[Node], may_nest_twice: bool) -> bool:
     families = lowerable_families(module)
     lists = {value: family for family in families if family.is_list for value in family.values}
     read_only = {value for family in families if not family.is_changed for value in family.values}
-    loops = [loop for loop in loops if not lists.keys().isdisjoint(loop.inputs)]
+    loops = [loop for loop in loops if not lists.keys().isdisjoint(loop.inputs) or has_wide_cache(loop)]
     # All are judged first, while each loop still has the form that inference saw.
     accesses = (
         n for loop in loops for n in loop.bodies[1].walk() if n.op in ("TensorListGetItem", "TensorListSetItem")
@@ -80,7 +66,7 @@ def _chunk(module: Module, loops: list[Node], may_nest_twice: bool) -> bool:
         node.set_attr(counters.IN_RANGE, True, "bool")
     changed = bool(proved)
     for loop in reversed(loops):
-        nest = _Nest(module, loop, lists, read_only)
+        nest = _Nest(module, context, loop, lists, read_only)
         if nest.pays:
             nest.build(twice=may_nest_twice and nest.is_mostly_copying)
             changed = True
@@ -88,7 +74,9 @@ def _chunk(module: Module, loops: list[Node], may_nest_twice: bool) -> bool:
 
 
 class _Nest:
-    def __init__(self, module: Module, loop: Node, lists: dict[Value, Family], read_only: Collection[Value]) -> None:
+    def __init__(
+        self, module: Module, context: Context, loop: Node, lists: dict[Value, Family], read_only: Collection[Value]
+    ) -> None:
         self._module, self._loop = module, loop
         self._condition, self._body = loop.bodies
         self._steps = counters.counter_steps(loop)
@@ -103,9 +91,15 @@ class _Nest:
         self._hoisting = Hoisting(loop, read_only, self._is_counted)
         batching = Batching(loop, self._writes, self._hoisting.fixed, read_only) if self._is_counted else None
         self._batching = batching if batching and batching.is_possible else None
+        windows = Windows(loop, context.options)
+        self._windows = windows if windows.are_found else None
         # With several bounds a distance may overflow, and leave a chunk odd that is not the last.
         may_pair = self._is_counted and self._trips is None and len(set(self._bounds)) == 1 and not self._batching
-        self._pairs = may_pair and can_pair(loop, self._steps, self._writes)
+        self._pairs = may_pair and not self._windows and can_pair(loop, self._steps, self._writes)
+        # Stacked weights would share one scale.
+        may_join = self._is_counted and not context.options.quantize and not self._windows
+        twins = Twins(loop, self._steps, self._writes, self._hoisting) if may_join else None
+        self._twins = twins if twins and twins.are_found else None
 
     @property
     def pays(self) -> bool:
@@ -116,7 +110,7 @@ class _Nest:
             return trips is None or trips > 1
         if trips is not None and trips <= MIN_CHUNK:
             return self._hoisting.pays_alone and trips > MIN_CHUNK // 4
-        return bool(self._writes) or self._hoisting.pays_alone
+        return bool(self._writes) or self._hoisting.pays_alone or has_wide_cache(self._loop)
 
     @property
     def is_mostly_copying(self) -> bool:
@@ -146,7 +140,7 @@ class _Nest:
             outer.exit.set_input(slot, result)
 
     def _batch(self, b: Builder, batching: Batching) -> dict[int, Value]:
-        count = self._chunk_size(b, batching.chunk)
+        _, count = self._chunk_size(b, batching.chunk)
         results = self._counted_on(b, count)
         for write, block in zip(self._writes, batching.apply(b, count)):
             shape = b.op("TensorListElementShape", b.body.args[write.slot], shape_type=tf.int32)
@@ -169,22 +163,34 @@ class _Nest:
         outer.exit.add_controls([inner] if calls.has_effects(inner) else [])
         if twice:
             inner.set_attr(_NESTED_AGAIN, True, "bool")
-        inside, count = b.inside(body), self._chunk_size(b, MIN_CHUNK * (1 if self._writes else 2), twice)
+        is_copied = self._writes or has_wide_cache(inner)
+        inside, (full, count) = b.inside(body), self._chunk_size(b, MIN_CHUNK * (1 if is_copied else 2), twice)
         step_slot = calls.add_variable(inner, b.constant(0), ())
         step = body.args[step_slot]
         body.exit.set_input(step_slot, inside.add(step, 1))
         self._end_after(b.inside(inner_condition), step_slot, count)
         done = count if self._is_counted else inner.outputs[step_slot]
 
-        self._hoisting.apply(b, inside, count, step)
-        for write in self._writes:
-            self._carry_rows(b, inner, write)
-        results = {slot: inner.outputs[slot] for slot in variables} | self._counted_on(b, done)
         room = b.add(count, b.op("FloorMod", count, 2)) if self._pairs else count
-        results |= {write.slot: self._collect(b, inner, write, room, done, step) for write in self._writes}
+        results = {slot: inner.outputs[slot] for slot in variables} | self._counted_on(b, done)
+        stacked: dict[int, list[int]] = {}
+        if self._twins:
+            self._twins.skip_empty_batch(b.inside(self._condition))
+            lists, stacked = self._twins.join(b, inner, step, count, room)
+            results |= {write.slot: _set_rows(b, write, rows, count, done) for write, rows in zip(self._writes, lists)}
+        else:
+            self._hoisting.apply(b, inside, count, step)
+            for write in self._writes:
+                self._carry_rows(b, inner, write)
+            results |= {write.slot: self._collect(b, inner, write, room, done, step) for write in self._writes}
+        if self._windows:
+            results |= self._windows.apply(b, inner, step, done, full)
         if self._pairs:
-            read_later = [value.index for value in loop.outputs if value.users]
-            results |= pair_steps(b, inner, self._steps | {step_slot: 1}, step, count, read_later)
+            read_later = {value.index for value in loop.outputs if value.users}
+            read_later |= {slot for slot, halves in stacked.items() if read_later.intersection(halves)}
+            results |= pair_steps(b, inner, self._steps | {step_slot: 1}, step, count, read_later, bool(stacked))
+        for slot, halves in stacked.items():
+            results |= zip(halves, b.node("Unpack", results.pop(slot, inner.outputs[slot]), num=2).outputs)
         return results
 
     def _carry_rows(self, b: Builder, inner: Node, write: Write) -> None:
@@ -217,23 +223,26 @@ class _Nest:
         is_within = b.op("Less", b.body.args[step_slot], b.capture(count))
         b.body.exit.set_inputs([b.op("LogicalAnd", is_within, *b.body.results) if b.body.results else is_within])
 
-    def _chunk_size(self, b: Builder, least: int, twice: bool = False) -> Value:
-        """A root of the list's length balances the copies of the short list against those of the long one."""
+    def _chunk_size(self, b: Builder, least: int, twice: bool = False) -> tuple[Value, Value]:
+        """The steps of a full chunk, and of this one.
+
+        A root of the list's length balances the copies of the short list against those of the long one.
+        """
         least = LONG_CHUNK if twice else least
         trips = self._trips if self._is_counted else None
         if trips is not None and (even := _even_chunk(trips, least if self._batching or twice else 0)):
-            return b.constant(even)  # a static model stays static
-        size = b.constant(max(least, MIN_CHUNK))
-        for write in self._writes[:1]:
-            length = b.cast(b.op("TensorListLength", b.body.args[write.slot]), tf.float32)
+            return b.constant(even), b.constant(even)  # a static model stays static
+        full = b.constant(max(least, MIN_CHUNK))
+        if self._writes and not self._windows:
+            length = b.cast(b.op("TensorListLength", b.body.args[self._writes[0].slot]), tf.float32)
             root = b.op("Pow", length, 2 / 3) if twice else b.op("Sqrt", length)
-            size = b.maximum(b.cast(b.mul(root, _BALANCE), tf.int32), size)
-        if self._pairs:
-            size = b.mul(size, 2)
+            full = b.maximum(b.cast(b.mul(root, _BALANCE), tf.int32), full)
+        size = full
         for bound in dict.fromkeys(self._bounds):
             place, limit = b.add(b.body.args[bound.slot], bound.offset), b.evaluate(bound.limit)
-            size = b.minimum(size, b.sub(limit, place) if self._steps[bound.slot] > 0 else b.sub(place, limit))
-        return b.maximum(size, 1)  # a distance may overflow
+            left = b.sub(limit, place) if self._steps[bound.slot] > 0 else b.sub(place, limit)
+            size = b.minimum(_balanced_pairs(b, size, left) if self._pairs else size, left)
+        return full, b.maximum(size, 1)  # a distance may overflow
 
     def _collect(self, b: Builder, inner: Node, write: Write, count: Value, done: Value, step: Value) -> Value:
         """Makes the inner loop write to a short list. Returns the long list with those rows in it."""
@@ -276,8 +285,16 @@ def _set_rows(b: Builder, write: Write, rows: Value, count: Value, done: Value) 
         is_in_range=bool(write.node and write.node.attr(counters.IN_RANGE)),
         grows=write.grows,
         appends=write.counter is None,
-        takes_all=done is count and rows.node.op != "TensorListFromTensor",
+        takes_all=done is count
+        and (rows.node.op != "TensorListFromTensor" or rows.node.attr(counters.IN_RANGE, False)),
     )
+
+
+def _balanced_pairs(b: Builder, most: Value, left: Value) -> Value:
+    """The steps in the fewest equal chunks of at most `most` pairs. A short last chunk would cost as much to start."""
+    later_pairs = b.op("FloorDiv", b.sub(b.maximum(left, 1), 1), 2)
+    chunks = b.add(b.op("FloorDiv", later_pairs, most), 1)
+    return b.mul(b.add(b.op("FloorDiv", later_pairs, chunks), 1), 2)
 
 
 def _even_chunk(trips: int, least: int) -> int | None:

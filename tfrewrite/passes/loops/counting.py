@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfrewrite.ir.analysis import counters, slices
 from tfrewrite.ir.builder import Builder
-from tfrewrite.ir.graph import Node
+from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 
 GATHERED_TYPES = (tf.float32, tf.int32, tf.int64, tf.bool)
@@ -27,28 +27,24 @@ def merge_counters(loop: Node) -> bool:
 
 def gather_rows(module: Module, loop: Node) -> bool:
     """`x[t]` becomes a Gather where `t` cannot be negative. A StridedSlice makes every size after it dynamic."""
-    body, steps = loop.bodies[1], counters.counter_steps(loop)
     changed = False
-    for node in [node for node in body.ordered() if _takes_one_row(node)]:
-        index = node.inputs[1].source().node.inputs[0]
-        counter, offset = counters.linear(index)
-        if counter.node is not body.entry or steps.get(counter.index) != 1:
-            continue
-        start = loop.inputs[counter.index].fact.scalar
-        if isinstance(start, int) and start + offset >= 0:
+    for node in loop.bodies[1].ordered():
+        is_slice = node.op == "StridedSlice" and node.inputs[0].dtype in GATHERED_TYPES
+        index = row_index(node, node.inputs[0].rank) if is_slice else None
+        if index and counters.stays_natural(loop, index):
             node.replace_with([Builder.replacing(module, node).gather(node.inputs[0], index)])
             changed = True
     return changed
 
 
-def _takes_one_row(node: Node) -> bool:
-    if node.op != "StridedSlice" or node.inputs[0].dtype not in GATHERED_TYPES or not node.inputs[0].rank:
-        return False
-    begin, cuts = node.inputs[1].source().node, slices.cuts(node, node.inputs[0].rank)
+def row_index(node: Node, rank: int | None) -> Value | None:
+    """The `t` of a StridedSlice that is `x[t]`, or of its gradient."""
+    begin, cuts = node.inputs[1].source().node, slices.cuts(node, rank) if rank else None
     if begin.op != "Pack" or not cuts or node.attr("new_axis_mask") or node.attr("shrink_axis_mask") != 1:
-        return False
+        return None
     is_plain = not (node.attr("begin_mask") | node.attr("ellipsis_mask")) & 1 and node.inputs[3].fact.is_constant
-    return is_plain and set(node.inputs[3].fact.items or ()) == {1} and all(map(takes_all, cuts[1:]))
+    is_row = is_plain and set(node.inputs[3].fact.items or ()) == {1} and all(map(takes_all, cuts[1:]))
+    return begin.inputs[0] if is_row else None
 
 
 def takes_all(cut: slices.Cut) -> bool:

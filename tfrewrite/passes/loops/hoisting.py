@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -37,7 +37,7 @@ class Hoisting:
         """The values that no iteration changes."""
         # The converter folds what comes from constants and variables alone.
         self._runtime = {arg for arg in self.fixed if arg.dtype != tf.resource and not _is_weight(arg)}
-        self._find_fixed(writes_variables=any(map(_writes_variable, self._order)))
+        self._find_fixed(writes_variables=any(map(writes_variable, self._order)))
         self._invariants = [value for node in self._order for value in node.outputs if self._is_worth_moving(value)]
         self._rows: dict[Value, bool] = {}
         """Each value that is one row of something computable for a chunk, and whether that takes a product."""
@@ -52,19 +52,28 @@ class Hoisting:
         is_costly = any(node.op in COSTLY and node.outputs[0] in self._runtime for node in moved)
         return is_costly or any(self._rows[value] for value in self._row_results)
 
+    def is_row(self, value: Value) -> bool:
+        return value in self._rows
+
+    def is_weight(self, value: Value) -> bool:
+        return value in self.fixed and value not in self._runtime
+
     def apply(self, b: Builder, inner: Builder, count: Value, step: Value) -> None:
         """`b` builds in the loop over chunks, whose arguments are this loop's. `step` counts within a chunk."""
+        for row, block in zip(self._row_results, self.blocks(b, inner, b.range(count), self._row_results)):
+            row.replace_with(inner.gather(inner.capture(block), step))
+
+    def blocks(self, b: Builder, inner: Builder, steps: Value, rows: Sequence[Value]) -> list[Value]:
+        """Moves what no step changes, and computes each of the rows for these steps of the chunk."""
         values = dict(zip(self._args, b.body.args))
-        needed = self._body.ordered(value.node for value in (*self._invariants, *self._row_results))
+        needed = self._body.ordered(value.node for value in (*self._invariants, *rows))
         copying.copy_nodes([node for node in needed if set(node.outputs) <= self.fixed], b.body, values)
-        blocks: dict[Value, Value] = {}
         for node in needed:
             if node.outputs and node.outputs[0] in self._rows:
-                blocks[node.outputs[0]] = self._block(b, node, count, {**values, **blocks})
+                values[node.outputs[0]] = self._block(b, node, steps, values)
         for value in self._invariants:
             value.replace_with(inner.capture(values[value]))
-        for value in self._row_results:
-            value.replace_with(inner.gather(inner.capture(blocks[value]), step))
+        return [values[row] for row in rows]
 
     def _find_fixed(self, writes_variables: bool) -> None:
         fixed_nodes: set[Node] = set()
@@ -97,7 +106,7 @@ class Hoisting:
             return False
         counter = counters.linear(node.inputs[1])[0]
         is_counter = counter.node is self._body.entry and counter.index in self._steps
-        return is_counter and node.inputs[0].source() in self.fixed and node.outputs[0].dtype == tf.float32
+        return is_counter and node.inputs[0].source() in self.fixed and node.outputs[0].dtype in (tf.float32, tf.bool)
 
     def _works_on_a_row(self, node: Node) -> bool:
         rows = [value for value in node.inputs if value in self._rows]
@@ -118,21 +127,20 @@ class Hoisting:
             return not counters.is_in_range(value.node)
         return self._rows[value] and any(not user.outputs or user.outputs[0] not in self._rows for user in value.users)
 
-    def _block(self, b: Builder, node: Node, count: Value, outside: dict[Value, Value]) -> Value:
+    def _block(self, b: Builder, node: Node, steps: Value, outside: dict[Value, Value]) -> Value:
         """What the node gives in each iteration of the chunk, stacked."""
         if node.op == "TensorListGetItem":
             counter, offset = counters.linear(node.inputs[1])
-            steps = b.op("Range", 0, b.mul(count, self._steps[counter.index]), self._steps[counter.index])
-            indices = b.add(steps, b.add(outside[counter], offset))
+            indices = (b.add if self._steps[counter.index] > 0 else b.sub)(b.add(outside[counter], offset), steps)
             items, shape = outside[node.inputs[0].source()], outside[node.inputs[2]]
-            block = b.op("TensorListGather", items, indices, shape, element_dtype=tf.float32)
+            block = b.op("TensorListGather", items, indices, shape, element_dtype=node.outputs[0].dtype)
             if node.attr(counters.IN_RANGE):
                 block.node.set_attr(counters.IN_RANGE, True, "bool")
         elif node.op == "MatMul" and node.inputs[1] not in self._runtime:  # one FULLY_CONNECTED, with no reshapes
             block = b.op("BatchMatMulV2", *(outside[value] for value in node.inputs), adj_y=node.attr("transpose_b"))
         elif node.op == "MatMul":
             rows, weights = (outside[value] for value in node.inputs)
-            _, batch, width = b.dims(rows)
+            count, batch, width = b.dims(rows)
             flat = b.reshape(rows, [b.mul(count, batch), width])
             product = b.op("MatMul", flat, weights, transpose_b=node.attr("transpose_b"))
             block = b.reshape(product, [count, batch, b.dims(product)[1]])
@@ -168,5 +176,5 @@ def _is_weight(arg: Value) -> bool:
     return calls.outermost(arg).node.op in ("Const", "ReadVariableOp")
 
 
-def _writes_variable(node: Node) -> bool:
+def writes_variable(node: Node) -> bool:
     return calls.carries(node, tf.resource) and calls.has_effects(node)

@@ -50,9 +50,16 @@ def can_pair(loop: Node, counter_slots: Collection[int], writes: Sequence[Write]
 
 
 def pair_steps(
-    b: Builder, inner: Node, steps: Mapping[int, int], step: Value, count: Value, read_later: Collection[int]
+    b: Builder,
+    inner: Node,
+    steps: Mapping[int, int],
+    step: Value,
+    count: Value,
+    read_later: Collection[int],
+    is_padded: bool,
 ) -> dict[int, Value]:
-    """`steps` has the slot of each counter, and `step` is the one from 0 to `count`. The short lists have even room.
+    """`steps` has the slot of each counter, and `step` is the one from 0 to `count`. The short lists have even room,
+    and with `is_padded` so has all that a step reads.
 
     Returns the states in the slots `read_later`, as they are after `count` steps.
     """
@@ -63,7 +70,7 @@ def pair_steps(
     rows = {arg: _take_write(body.results[arg.index].node) for arg in changing if arg not in states}
     first_half, halfway = body.ordered(), body.results[:]
 
-    ahead = inside.minimum(inside.sub(inside.capture(b.sub(count, 1)), step), 1)
+    ahead = 1 if is_padded else inside.minimum(inside.sub(inside.capture(b.sub(count, 1)), step), 1)
     second = {arg: halfway[arg.index] if arg in states else arg for arg in body.args}
     for slot, by in steps.items():
         second[body.args[slot]] = (inside.add if by > 0 else inside.sub)(body.args[slot], ahead)
@@ -74,13 +81,12 @@ def pair_steps(
         pair = inside.op("TensorListFromTensor", inside.op("Pack", [row, second[row]]), -1)
         written = set_rows(inside, items, step, pair, inside.constant(0), inside.constant(2), is_in_range=True)
         body.exit.set_input(items.index, written)
-    results = {}
+    results, is_odd = {}, b.op("Equal", b.op("FloorMod", count, 2), 1)
     for state in states:
         body.exit.set_input(state.index, second[halfway[state.index]])
         if state.index in read_later:
             slot = calls.add_variable(inner, inner.inputs[state.index], state.shape)
             body.exit.set_input(slot, halfway[state.index])
-            is_odd = b.op("Equal", b.op("FloorMod", count, 2), 1)
             results[state.index] = b.select(is_odd, inner.outputs[slot], inner.outputs[state.index])
     return results
 

@@ -190,9 +190,6 @@ class RepairBuilder(Builder):
             raise Declined("the rank of its input is unknown")
         return [self.dim(value, axis) for axis in range(rank)]
 
-    def transpose(self, value: Value, order: Iterable[int]) -> Value:
-        return self.op("Transpose", value, list(order))
-
     def around_axis(self, value: Value, axis: Operand) -> tuple[Value, Value]:
         """The value as [before, along, behind] the axis, which may be known only at run time. Also the axis, from 0."""
         shape, axis = self.shape(value), self.cast(self.tensor(axis), tf.int32)

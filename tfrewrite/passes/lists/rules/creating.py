@@ -28,7 +28,8 @@ def empty(b: Builder, op: Op, element_shape: Value, limit: Value) -> ListValue:
 @lowers("TensorListFromTensor")
 def from_tensor(b: Builder, op: Op, tensor: Value, element_shape: Value) -> ListValue:
     held = op.layout.columns[0].from_rows(b, tensor)
-    return op.layout.holding(b, [held], b.dim(tensor, 0), element_shape).never_empty(b)
+    items = op.layout.holding(b, [held], b.dim(tensor, 0), element_shape)
+    return items if op.is_in_range else items.never_empty(b)
 
 
 @lowers("TensorListScatter", "TensorListScatterV2")
