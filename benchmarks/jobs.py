@@ -48,6 +48,13 @@ def resonator(x):
     return tf.while_loop(lambda t, _: t < tf.shape(x)[0], step, [2, y])[1].stack()
 
 
+def saliency(layer, x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        score = tf.reduce_sum(layer(x))
+    return tape.gradient(score, x)
+
+
 def jobs():
     """Each is a function and its inputs, with their declared shapes."""
     gru, lstm, weights = keras.layers.GRU(48, return_sequences=True), keras.layers.LSTM(16), uniform(24, 24)
@@ -79,6 +86,10 @@ def jobs():
             [(uniform(1, 400, 48), [None, None, 48]), *with_first_open(uniform(1, 48))],
         ),
         "Bidirectional LSTM, 300 steps": (lambda x: both_ways(x), [(uniform(1, 300, 48), [None, None, 48])]),
+        "Gradient of an LSTM for its input, 300 steps": (
+            lambda x: saliency(lstm, x),
+            [(uniform(1, 300, 16), [1, None, 16])],
+        ),
         "STFT of 32,000 samples and back, frames of 480": (
             lambda x: tf.signal.inverse_stft(tf.signal.stft(x, 480, 120, 480), 480, 120, 480),
             with_first_open(uniform(32_000)),
