@@ -112,6 +112,10 @@ def _bound(loop: Node, test: Node, steps: dict[int, int]) -> Bound | None:
     return None
 
 
+def mark_in_range(access: Node) -> None:
+    access.set_attr(IN_RANGE, True, "bool")
+
+
 def is_in_range(access: Node) -> bool:
     """Whether the index of a GetItem or SetItem always names a row."""
     index, length = access.inputs[1], list_of(access.inputs[0]).length

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from tfrewrite.ir.graph import Node
 
+MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+"""The attributes of a StridedSlice that have a bit for each of its indices."""
+
 
 class Cut(NamedTuple):
     """What a slice takes of one axis. None is an open end."""

@@ -70,6 +70,11 @@ def _reading(node: Node, cache: Value) -> Reading | None:
     return Reading(node, 1 - place, own, other, result) if is_one else None
 
 
+def row_size(concat: Node) -> int:
+    """The elements of the row that it adds, with an unknown size counted as 1."""
+    return math.prod(size or 1 for size in concat.inputs[1].shape or ())
+
+
 def can_split(concat: Node) -> bool:
     """Whether the rows are wide, and nothing but the next step and such Einsums sees the cache."""
     body, before, grown = concat.body, concat.inputs[0].source(), concat.outputs[0]
@@ -78,7 +83,7 @@ def can_split(concat: Node) -> bool:
     handed_on = [slot for slot, result in enumerate(body.results) if result.source() is grown]
     is_tested = users_of(body.owner.bodies[0].args[before.index])
     is_private = handed_on == [before.index] and users_of(before) == [concat] and not is_tested
-    is_wide = math.prod(size or 1 for size in concat.inputs[1].shape or ()) >= WIDE_ROW
+    is_wide = row_size(concat) >= WIDE_ROW
     return is_private and is_wide and all(_reading(reader, grown) for reader in _readers(grown))
 
 

@@ -145,7 +145,7 @@ class Batching:
         items = b.body.args[node.inputs[0].source().index]
         block = b.op("TensorListGather", items, *inputs[1:], element_dtype=node.outputs[0].dtype)
         if node.attr(counters.IN_RANGE):
-            block.node.set_attr(counters.IN_RANGE, True, "bool")
+            counters.mark_in_range(block.node)
         return block
 
     def _reshape(self, b: Builder, node: Node, inputs: list[Value]) -> Value:

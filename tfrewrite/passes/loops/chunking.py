@@ -63,7 +63,7 @@ def _chunk(module: Module, context: Context, loops: list[Node], may_nest_twice: 
         n for loop in loops for n in loop.bodies[1].walk() if n.op in ("TensorListGetItem", "TensorListSetItem")
     )
     for node in (proved := list(filter(counters.is_in_range, accesses))):
-        node.set_attr(counters.IN_RANGE, True, "bool")
+        counters.mark_in_range(node)
     changed = bool(proved)
     for loop in reversed(loops):
         nest = _Nest(module, context, loop, lists, read_only)
@@ -249,7 +249,7 @@ class _Nest:
         items = b.body.args[write.slot]
         shape = b.op("TensorListElementShape", items, shape_type=tf.int32)
         short = b.op("TensorListReserve", shape, count if write.node else 0, element_dtype=self._dtypes[write.slot])
-        short.node.set_attr(counters.IN_RANGE, True, "bool")
+        counters.mark_in_range(short.node)
         if write.node is None:
             inner.set_input(write.slot, short)
             rows = inner.outputs[write.slot]
@@ -265,7 +265,7 @@ class _Nest:
         inside = Builder.replacing(self._module, old)
         index = inside.sub(inside.capture(last), step) if last else step
         new = inside.node("TensorListSetItem", self._body.args[slot], index, old.inputs[-1])
-        new.set_attr(counters.IN_RANGE, True, "bool")
+        counters.mark_in_range(new)
         self._body.exit.set_input(slot, new.outputs[0])
         old.replace_with([old.inputs[0]], [new])
         return inner.outputs[slot]

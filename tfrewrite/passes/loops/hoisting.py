@@ -135,7 +135,7 @@ class Hoisting:
             items, shape = outside[node.inputs[0].source()], outside[node.inputs[2]]
             block = b.op("TensorListGather", items, indices, shape, element_dtype=node.outputs[0].dtype)
             if node.attr(counters.IN_RANGE):
-                block.node.set_attr(counters.IN_RANGE, True, "bool")
+                counters.mark_in_range(block.node)
         elif node.op == "MatMul" and node.inputs[1] not in self._runtime:  # one FULLY_CONNECTED, with no reshapes
             block = b.op("BatchMatMulV2", *(outside[value] for value in node.inputs), adj_y=node.attr("transpose_b"))
         elif node.op == "MatMul":

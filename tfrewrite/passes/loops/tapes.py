@@ -92,7 +92,7 @@ class _Replay:
         items, item = tape.pop.inputs[0], self._recomputed(tape.push.inputs[1])
         if item is None:
             read = self._b.node("TensorListGetItem", items, self._step, -1, element_dtype=tape.push.inputs[1].dtype)
-            read.set_attr(counters.IN_RANGE, True, "bool")
+            counters.mark_in_range(read)
             item = read.outputs[0]
         tape.pop.replace_with([items, copying.identity(item, tape.pop.name)])
 

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrewrite.ir import calls
-from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.analysis import counters, slices
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Dim
 from tfrewrite.ir.graph import Node, Value
@@ -22,12 +22,11 @@ from tfrewrite.passes.loops.writes import Write
 
 _Pair = tuple[Value, Value]
 
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Relu6")
 _ELEMENTWISE = ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "Neg", "Maximum", "Minimum", "SelectV2", *_ACTIVATIONS)
 _DATA_INPUT = {"MatMul": 0, "Split": 1, "SplitV": 0, "StridedSlice": 0, "Tile": 0}
 """The other inputs of these ops are weights or settings."""
-_SETTINGS = ("data_format", "transpose_a", "transpose_b", "num_split", *_MASKS)
+_SETTINGS = ("data_format", "transpose_a", "transpose_b", "num_split", *slices.MASKS)
 
 
 class Twins:
@@ -170,7 +169,7 @@ class Twins:
 
 
 def _in_range(value: Value) -> Value:
-    value.node.set_attr(counters.IN_RANGE, True, "bool")
+    counters.mark_in_range(value.node)
     return value
 
 
@@ -211,7 +210,7 @@ def _stacked_op(b: Builder, first: Node, second: Node, both: Callable[..., Value
     if first.op == "Tile":
         return [b.op("Tile", data, [1, *settings[0]])]
     if first.op == "StridedSlice":
-        masks = {name: first.attr(name) << 1 | (name in _MASKS[:2]) for name in _MASKS}
+        masks = {name: first.attr(name) << 1 | (name in ("begin_mask", "end_mask")) for name in slices.MASKS}
         return [b.op("StridedSlice", data, *([start, *rest] for start, rest in zip((0, 0, 1), settings)), **masks)]
     axis, count = settings[-1][0] % 2 + 1, len(first.outputs)
     operands = (axis, data) if first.op == "Split" else (data, list(settings[0]), axis)

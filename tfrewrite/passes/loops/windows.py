@@ -6,8 +6,6 @@ scores are masked before the softmax, so they add nothing.
 
 from __future__ import annotations
 
-import math
-
 import tensorflow as tf
 
 from tfrewrite.ir import calls
@@ -15,7 +13,7 @@ from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.lists import buffers
 from tfrewrite.passes.loops import elementwise
-from tfrewrite.passes.loops.attention import GROWS_CACHE, Reading, can_split, read_parts, readings_of
+from tfrewrite.passes.loops.attention import GROWS_CACHE, Reading, can_split, read_parts, readings_of, row_size
 from tfrewrite.passes.loops.writes import users_of
 from tfrewrite.support.config.options import Options
 
@@ -78,7 +76,7 @@ class Windows:
 
 
 def _fits(concat: Node) -> bool:
-    return can_split(concat) and math.prod(size or 1 for size in concat.inputs[1].shape or ()) <= WIDEST_ROW
+    return can_split(concat) and row_size(concat) <= WIDEST_ROW
 
 
 def _scores_rows(reading: Reading) -> bool:

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 import tensorflow as tf
 
+from tfrewrite.ir.analysis import slices
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs import builtin_table
@@ -22,7 +23,6 @@ _ELEMENTWISE = (
     *("LogicalAnd", "LogicalOr", "BitwiseXor", "RightShift", "DivNoNan"),
 )
 _MAX_SELECTED_RANK = 5
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def _rank(node: Node) -> int:
@@ -139,7 +139,9 @@ def slice_each_axis(b: RepairBuilder, node: Node, x: Value, begin: Value, size: 
 )
 def stride_each_axis(b: RepairBuilder, node: Node, x: Value, *bounds: Value) -> Value:
     spots = range(b.required(b.dim(bounds[0], 0), "number of indices"))
-    from_start, to_end, ellipsis, new, shrunk = ([node.attr(name) >> spot & 1 for spot in spots] for name in _MASKS)
+    from_start, to_end, ellipsis, new, shrunk = (
+        [node.attr(name) >> spot & 1 for spot in spots] for name in slices.MASKS
+    )
     spanned = len(b.sizes(x)) - sum(not ellipsis[spot] and not new[spot] for spot in spots)
     shape: list[Operand] = []
     axis = 0
