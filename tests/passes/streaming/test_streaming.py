@@ -208,3 +208,51 @@ def test_refusal_names_the_node(program, node, reason):
 def test_model_at_odds_with_the_flag(program, shape, cause):
     with pytest.raises(tfrewrite.UsageError, match=cause):
         tfrewrite.rewrite(*trace(program, X, {"x": shape}), stream_frames=4)
+
+
+def length(x):
+    return tf.shape(x)[1]
+
+
+def steps_up_to(x, limit):
+    def step(t, state):
+        return t + 1, cell(state, x[:, t])
+
+    return tf.while_loop(lambda t, _: t < length(x), step, (0, tf.zeros([1, 3])), maximum_iterations=limit)[1]
+
+
+def row_of_list(x, index):
+    return tf.TensorArray(tf.float32, length(x), clear_after_read=False).unstack(tf.transpose(x, [1, 0, 2])).read(index)
+
+
+# The rewrite assumes 1216 frames, so each of these agrees there with a model that has no bound.
+@pytest.mark.parametrize(
+    ("program", "op"),
+    [
+        (lambda x: tf.reduce_mean(x[:, -1500:], 1), "StridedSlice"),
+        (lambda x: tf.reduce_mean(x[:, -1216:], 1), "StridedSlice"),
+        (lambda x: tf.reduce_sum(x[:, :100_000], 1), "StridedSlice"),
+        (lambda x: x[:, 1215], "StridedSlice"),
+        (lambda x: x[:, -1216], "StridedSlice"),
+        (lambda x: tf.reduce_max(x[:, tf.maximum(length(x) - 5000, 0) :], 1), "Maximum"),
+        (lambda x: tf.reduce_max(x[:, : tf.minimum(length(x), 5000)], 1), "Minimum"),
+        (lambda x: x[:, -1] / tf.cast(tf.minimum(length(x), 100), tf.float32), "Minimum"),
+        (lambda x: x[:, -1] * tf.where(length(x) > 3000, 2.0, 1.0), "Greater"),
+        (lambda x: x[:, -1] * tf.where(tf.equal(length(x), 1), 2.0, 1.0), "Equal"),
+        (lambda x: tf.reduce_sum(x[:, length(x) % 2 :], 1), "FloorMod"),
+        (lambda x: steps_up_to(x, 2000), "While"),
+        (lambda x: row_of_list(x, 1215), "TensorListGetItem"),
+    ],
+)
+def test_bound_beyond_the_assumed_length_is_refused(program, op):
+    with pytest.raises(tfrewrite.UnsupportedError, match=f"At (Stateless)?{op} .* cannot be streamed"):
+        streams(lambda x: program(rnn(x)), 1, shapes={"x": (1, None, 3)})
+
+
+def test_bounds_that_hold_for_every_length():
+    def program(x):
+        y = rnn(x)
+        whole = y[:, : tf.maximum(length(x), 1)][:, : 2**31 - 1]
+        return tf.reduce_sum(whole, 1), y[:, length(x) - 1], y[:, 0], steps_up_to(x, 2**31 - 1)
+
+    streams(program, 1, shapes={"x": (1, None, 3)})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from tfrewrite.ir.facts import Fact
 from tfrewrite.ir.graph import Node
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -26,13 +27,14 @@ class Cut(NamedTuple):
         return range(size)[self.start : self.stop : self.step]
 
 
-def cuts(node: Node, rank: int) -> list[Cut] | None:
-    """One for each axis that a Slice or StridedSlice reads, or a StridedSliceGrad fills."""
-    if any(value.fact.items is None for value in node.inputs[1:4]):
+def cuts(node: Node, rank: int, facts: list[Fact] | None = None) -> list[Cut] | None:
+    """One for each axis that a Slice or StridedSlice reads, or a StridedSliceGrad fills. `facts` are its operands'."""
+    bounds = (facts or [value.fact for value in node.inputs])[1:4]
+    if any(fact.items is None for fact in bounds):
         return None
-    spots: Any = list(zip(*(value.fact.items or () for value in node.inputs[1:4])))
+    spots: Any = list(zip(*(fact.items or () for fact in bounds)))
     if node.op == "Slice":
-        if not all(value.fact.is_constant for value in node.inputs[1:]):
+        if not all(fact.is_constant for fact in bounds):
             return None
         return [Cut(start, None if size < 0 else start + size, 1, axis) for axis, (start, size) in enumerate(spots)]
 

@@ -15,7 +15,7 @@ from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.loops.writes import find_write
 from tfrewrite.passes.streaming import reads
 from tfrewrite.passes.streaming.axes import Place
-from tfrewrite.passes.streaming.state import LATER, Streaming, refusal
+from tfrewrite.passes.streaming.state import LATER, UNBOUNDED, Streaming, refusal
 
 
 class Loop:
@@ -83,8 +83,10 @@ class Loop:
         for limit in _least_of(term.node.inputs[1]):
             if not isinstance(number := limit.fact.scalar, int):
                 yield b.op("Less", term.node.inputs[0], b.capture(limit))
-            elif number - read.first + self._first < self._mark.whole[self._mark.axis]:  # type: ignore[operator]
-                raise refusal(self._loop, "it stops before the last frame")
+                continue
+            is_fixed = self._s.has_any_length and limit not in self._s.varying and number < UNBOUNDED
+            if is_fixed or number - read.first + self._first < self._mark.whole[self._mark.axis]:  # type: ignore[operator]
+                raise refusal(self._loop, "it stops before the last frame" + " of a long sequence" * is_fixed)
 
     def _bound(self, counter: int, tests: list[Value]) -> None:
         """A loop that has stopped stays so in later calls, since its variables no longer change."""

@@ -56,7 +56,7 @@ def stream(module: Module, context: Context) -> bool:
         raise UsageError(f"--stream_frames={count} is more than the model's {timing.length} frames.")
     fold_sizes(module, context, timing.varying)  # what is read off the whole sequence must not follow the block
     remove_dead_code(module.graph)
-    s = Streaming(module, timing.varying, context.options.time_limit)
+    s = Streaming(module, timing.varying, timing.length is None, context.options.time_limit)
     ((key, signature),) = module.signatures.items()
     for name, port in signature.inputs.items():
         value = module.tensor(port.tensor)
@@ -70,6 +70,8 @@ def stream(module: Module, context: Context) -> bool:
     output_axes = _output_axes(s, signature)
     remove_dead_code(module.graph)
     _refuse_lengths(s)
+    if timing.refusal:  # last, since the others say more
+        raise timing.refusal
     module.signatures[key], states = _with_states(s, signature)
     module.stream = Stream(count, timing.length, timing.input_axes, output_axes, states)
     module.has_new_interface = True

@@ -19,6 +19,8 @@ from tfrewrite.passes.streaming.axes import Place
 from tfrewrite.support.diagnostics import Blocker, Cause, Origin, Refusal
 
 LATER = "it needs later frames"
+UNBOUNDED = 2**31 - 1
+"""No sequence is this long, so such a bound is a way to write "to the end"."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,8 @@ def refusal(node: Node, reason: str, hint: str = "") -> Refusal:
 
 
 class Streaming:
-    def __init__(self, module: Module, varying: set[Value], seconds: float) -> None:
-        self.module, self.varying = module, varying
+    def __init__(self, module: Module, varying: set[Value], has_any_length: bool, seconds: float) -> None:
+        self.module, self.varying, self.has_any_length = module, varying, has_any_length
         self.frames: dict[Value, Frames] = {}
         self.final: dict[Value, Node] = {}
         """The values that are right only after the last frame, each with the node that sums the frames up."""

@@ -14,7 +14,8 @@ from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.passes.control_flow import pinning
 from tfrewrite.passes.streaming import axes, reads
 from tfrewrite.passes.streaming.axes import Place
-from tfrewrite.support.diagnostics import UsageError
+from tfrewrite.passes.streaming.bounds import Bounds
+from tfrewrite.support.diagnostics import Refusal, UsageError
 
 _BLOCKS = (1216, 1472)
 """An unknown length is tried as so many blocks: sizes that no layer has, and that strides of 2 divide."""
@@ -30,6 +31,8 @@ class Timing:
     """None if the model takes any."""
     varying: set[Value]
     """The values whose shape or numbers change with the length."""
+    refusal: Refusal | None
+    """The first node that treats some length otherwise than the assumed one."""
 
 
 def find_timing(module: Module, frames: int) -> Timing:
@@ -78,7 +81,8 @@ def find_timing(module: Module, frames: int) -> Timing:
     other = {value: value.fact for value in _values(module)}
     assume(found.items(), _BLOCKS[0])
     varying = {value for value, fact in other.items() if _outline(fact) != _outline(value.fact)}
-    return Timing({name: found[name] for name in inputs if name in found}, length, varying)
+    refusal = next(Bounds(module, other, _BLOCKS).refusals(), None)
+    return Timing({name: found[name] for name in inputs if name in found}, length, varying, refusal)
 
 
 def _values(module: Module) -> Iterator[Value]:
