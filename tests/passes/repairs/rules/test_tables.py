@@ -168,3 +168,20 @@ def test_no_file_but_an_asset_is_read(tmp_path):
         y = tf.raw_ops.LookupTableFindV2(table_handle=table, keys=x, default_value=np.int64(0))
         v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y}, start)
     assert "not among the model's assets" in warning_of(tmp_path / "model")
+
+
+def test_columns_of_a_file_are_read_as_tensorflow_reads_them(tmp_path):
+    (tmp_path / "words.txt").write_bytes(b"fig\r\t10\r\npl\rum\t20\npear\t30\r")
+    table = from_file(tmp_path / "words.txt", tf.string, 0, tf.int32, 1, value_index_offset=5)
+    path = saved(tmp_path, table, table.lookup, tf.TensorSpec([None], tf.string, "x"))
+    words = np.array([b"fig\r", b"fig", b"pl\rum", b"plum", b"pear"])
+    assert LiteRunner(convert(tfrewrite.rewrite(path)))(x=words)["output_0"].tolist() == [15, -1, 25, -1, 35]
+
+
+def test_size_of_a_table_that_is_filled_at_run_time_is_a_scalar():
+    def program(x):
+        table = tf.raw_ops.HashTableV2(key_dtype=tf.int64, value_dtype=tf.string, shared_name="sized")
+        tf.raw_ops.LookupTableImportV2(table_handle=table, keys=x, values=tf.constant(["a", "b"]))
+        return tf.raw_ops.LookupTableSizeV2(table_handle=table)
+
+    assert_repairs("LookupTableSizeV2", program, {"x": KEYS[:2]}, shapes={"x": [2]})

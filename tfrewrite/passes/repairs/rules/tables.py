@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from typing import Any
 
@@ -35,9 +36,18 @@ def contents(b: RepairBuilder, handle: Value) -> tables.Table:
         raise Declined(str(reason)) from None
 
 
-@RULES.add(*tables.SIZES, action="replaced by a constant", when=f"{_KNOWN} LiteRT's own op answers with a vector.")
+@RULES.add(
+    *tables.SIZES,
+    action="replaced by a constant, or made a scalar",
+    when="LiteRT's own op answers with a vector. The size is a constant if the table's contents are known.",
+)
 def size(b: RepairBuilder, node: Node, handle: Value) -> Value | None:
-    return b.constant(len(contents(b, handle).keys), tf.int64) if b.context.tables else None
+    with contextlib.suppress(Declined):
+        return b.constant(len(contents(b, handle).keys), tf.int64) if b.context.tables else None
+    if all(user.op == "Reshape" for user in node.outputs[0].users):
+        return None
+    # The converter takes the size for a scalar, and would drop a Reshape to one.
+    return b.op("Max", b.concat([b.reshape(b.like(node, [handle])[0], [1]), [0]]), 0)
 
 
 @RULES.add(*tables.FINDS, action="replaced by a bisection, or for strings by a builtin table", when=_KNOWN)
