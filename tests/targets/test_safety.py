@@ -1,7 +1,11 @@
+import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers.command import run_json, save_program
+from tests.helpers import trace
+from tests.helpers.command import counts, run_json, save_program
+from tfrewrite.frontend.importer.importing import import_model
+from tfrewrite.ir import traits
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
 from tfrewrite.runtimes import safety
@@ -55,3 +59,49 @@ def test_stateful_op_that_is_not_known_to_be_harmless_does_not_run(op):
     graph_def = tf.compat.v1.GraphDef(node=[{"name": "effect", "op": op}])
     model = Model(graph_def, {"serving_default": Signature({}, {}, ("effect",))})
     assert f"would run {op} 'effect'" in safety.objection(model, runs_signatures=True)
+
+
+def test_no_file_of_the_machine_is_folded_into_the_result(tmp_path):
+    (tmp_path / "secret").write_text("1")
+
+    def program(x):
+        return tf.linalg.diag(x, k=tf.strings.to_number(tf.io.read_file(str(tmp_path / "secret")), tf.int32))
+
+    code, report = run_json(save_program(tmp_path / "m", program, x=[None]), "--noverify", "--time_limit=5")
+    assert code == 1 and "ReadFile" in counts(report)
+
+
+@pytest.mark.quick
+def test_only_ops_that_are_known_to_be_pure_are_folded():
+    impure = (
+        "ReadFile MatchingFiles GenerateVocabRemapping DebugIdentity DebugNanCount DecodeProtoV2 PyFuncStateless Abort"
+    )
+    assert not any(map(traits.is_pure, [*impure.split(), "RandomUniform", "NoSuchOp"]))
+    assert all(map(traits.is_pure, ["AddV2", "Conv2D", "Einsum", "GatherNd", "StringLower", "Reshape"]))
+
+
+REMOTE = "gs://no-such-bucket/file"
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("program", "is_safe"),
+    [
+        (lambda path: tf.io.read_file("local"), True),
+        (lambda path: tf.function(tf.io.read_file)(tf.constant("/tmp/local")), True),
+        (lambda path: tf.io.read_file(REMOTE), False),
+        (lambda path: tf.io.read_file(r"\\host\share"), False),
+        (lambda path: tf.io.read_file(path), False),
+        (lambda path: tf.io.read_file(tf.strings.join([REMOTE[:3], REMOTE[3:]])), False),
+        (lambda path: tf.function(tf.io.matching_files)(tf.constant(REMOTE)), False),
+        (lambda path: tf.raw_ops.ImmutableConst(dtype=tf.float32, shape=[], memory_region_name=REMOTE), False),
+        (lambda path: tf.raw_ops.Restore(file_pattern=REMOTE, tensor_name="a", dt=tf.int32), False),
+        (lambda path: tf.io.decode_proto(path, "a", ["b"], [tf.int32], descriptor_source=REMOTE)[0], False),
+    ],
+)
+def test_path_that_may_be_remote_is_not_opened(program, is_safe):
+    """Only the scan runs here, and never the graph."""
+    graph_def, config = trace(program, {"path": np.array("", object)})
+    model = Model(graph_def)
+    model.signatures = import_model(model, config).signatures
+    assert (safety.objection(model, runs_signatures=True) is None) == is_safe

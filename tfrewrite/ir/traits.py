@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import re
+from functools import cache
+
+import tensorflow as tf
+
 from tfrewrite.support import tf_private
+from tfrewrite.support.words import words
 
 LOOPS = ("While", "StatelessWhile")
 IFS = ("If", "StatelessIf")
@@ -26,6 +32,14 @@ READ_ONLY = READ_VARIABLES | {"LookupTableFindV2", "LookupTableSizeV2"}
 
 _WRITING_PREFIXES = ("Assign", "ResourceScatter", "ResourceApply", "ResourceSparseApply", "ResourceStridedSliceAssign")
 _RANDOM_PREFIXES = ("Random", "StatefulUniform", "StatefulStandardNormal", "StatefulTruncatedNormal")
+_FORMAT_ATTRS = words(
+    """bad_indices_policy dst_format equation fill_mode interpolation kernel_type noise row_partition_types
+    set_operation src_format"""
+)
+_TEXT_OPS = re.compile(
+    r"(As)?String\w*|(Static)?Regex\w+|Unicode\w+|Substr|(Reduce|UnsortedSegment)Join|(De|En)codeBase64"
+    r"|Decode(Padded)?Raw|(Ragged|Sparse)Cross\w*|Fingerprint"
+)
 _OTHER_RANDOM = ("TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial")
 
 
@@ -62,3 +76,18 @@ def writes_variable(op: str) -> bool:
     if takes_reference(op):
         return op.removeprefix("Ref") not in ("Identity", "IsVariableInitialized", *TF1_FORWARDING)
     return op.startswith(_WRITING_PREFIXES)
+
+
+@cache
+def is_pure(op: str) -> bool:
+    """Whether the op is known to compute its results from its operands alone, so that it may run on constants.
+
+    ReadFile and DebugIdentity are not marked stateful. They can reach outside only by a name, though, so an op that
+    takes free text counts only if that text is known to be data.
+    """
+    op_def = tf_private.op_def(op)
+    if op_def is None or op_def.is_stateful or takes_reference(op) or op.startswith("_"):
+        return False
+    texts = {attr.name for attr in op_def.attr if "string" in attr.type and not attr.allowed_values.list.s}
+    takes_text = texts - _FORMAT_ATTRS or any(arg.type == tf.string.as_datatype_enum for arg in op_def.input_arg)
+    return not takes_text or bool(_TEXT_OPS.fullmatch(op))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from tfrewrite.frontend.formats import saved_files
 from tfrewrite.ir import attrs
 from tfrewrite.ir.model import Model
-from tfrewrite.ir.module import Signature, split_tensor_name
+from tfrewrite.ir.module import split_tensor_name
+from tfrewrite.runtimes import paths
 from tfrewrite.support import tf_private
 from tfrewrite.support.diagnostics import Origin
 
@@ -28,7 +32,7 @@ _HARMLESS = re.compile(
 # These do harm without being marked stateful.
 _UNSAFE = re.compile(
     r"PyFuncStateless|XlaHostCompute|Abort|.*DatasetToTFRecord|(Cache|Snapshot|Save).*Dataset.*"
-    r"|.*(DataService|RegisterDataset).*|Debug(Identity|NanCount|NumericSummary).*"
+    r"|.*(DataService|RegisterDataset).*|DatasetFromGraph|Debug(Identity|NanCount|NumericSummary).*"
 )
 _LOADING_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _RESOURCE_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
@@ -38,57 +42,87 @@ _OWN_STREAMS = (b"stderr", b"stdout", b"log(")
 
 def objection(model: Model, runs_signatures: bool) -> str | None:
     """Why the model must not be loaded, or run. Loading runs its initializers, in the converter too."""
-    nodes, functions = _run_by_loading(model.saved_model.meta_graph) if model.saved_model else ([], [])
-    if found := next(_unsafe_nodes(model.graph_def, nodes, functions, set()), None):
-        return f"loading the model would run {found}, {_ADVICE}"
-    for signature in model.signatures.values() if runs_signatures else ():
-        if found := next(_unsafe_nodes(model.graph_def, _wanted(signature), [], _fed(signature)), None):
-            return f"running the model would run {found}, {_ADVICE}"
+    for action, run in _runs(model, runs_signatures):
+        if found := next(_unsafe_nodes(model.graph_def, run), None):
+            return f"{action} the model would run {found}, {_ADVICE}"
     return None
 
 
-def _wanted(signature: Signature) -> list[str]:
-    return [*(port.tensor for port in signature.outputs.values()), *signature.controls]
+@dataclass(frozen=True)
+class _Run:
+    """What one step of a loader, or one signature, runs."""
+
+    nodes: Sequence[str] = ()
+    functions: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """Those that are called from Python, each with the places of the arguments that are assets."""
+    fed: Collection[tuple[str, int]] = ()
+    files: Collection[str] = ()
+    """The nodes that the loader feeds with the path of one of the model's own files."""
 
 
-def _fed(signature: Signature) -> set[tuple[str, int]]:
-    return {split_tensor_name(port.tensor) for port in signature.inputs.values()}
+def _runs(model: Model, runs_signatures: bool) -> Iterator[tuple[str, _Run]]:
+    if model.saved_model:
+        yield from (("loading", run) for run in _run_by_loading(model.saved_model.meta_graph))
+    for signature in model.signatures.values() if runs_signatures else ():
+        wanted = [*(port.tensor for port in signature.outputs.values()), *signature.controls]
+        yield "running", _Run(wanted, fed={split_tensor_name(port.tensor) for port in signature.inputs.values()})
 
 
-def _run_by_loading(meta_graph: Any) -> tuple[list[str], list[str]]:
-    nodes = [meta_graph.saver_def.restore_op_name]
-    for key in sorted(meta_graph.signature_def):
-        if key == "__saved_model_init_op":
-            nodes += sorted(info.name for info in meta_graph.signature_def[key].outputs.values())
+def _run_by_loading(meta_graph: Any) -> Iterator[_Run]:
+    saver = meta_graph.saver_def
+    yield _Run([saver.restore_op_name], files=[split_tensor_name(saver.filename_tensor_name)[0]])
+    nodes = []
+    if "__saved_model_init_op" in meta_graph.signature_def:
+        nodes += sorted(info.name for info in meta_graph.signature_def["__saved_model_init_op"].outputs.values())
     for key in _LOADING_COLLECTIONS:
         nodes += meta_graph.collection_def[key].node_list.value if key in meta_graph.collection_def else ()
-    objects, functions = meta_graph.object_graph_def.nodes, []
-    for each in objects:
+    assets = saved_files.assets_of(meta_graph)
+    local = {place for place, each in enumerate(assets) if not paths.is_remote(each.filename.encode())}
+    yield _Run(nodes, files=[split_tensor_name(assets[place].tensor_info.name)[0] for place in local])
+    graph, functions = meta_graph.object_graph_def, []
+    objects = dict(enumerate(graph.nodes))
+    for each in graph.nodes:
         called = [child.node_id for child in each.children if child.local_name in _RESOURCE_METHODS]
         called += sorted(saveable.restore_function for saveable in each.saveable_objects.values())
-        for function in (objects[index] for index in called if 0 <= index < len(objects)):
+        for function in (objects[index] for index in called if index in objects):
             functions += [*function.function.concrete_functions, function.bare_concrete_function.concrete_function_name]
-    return nodes, functions
+    files = {n for n, each in objects.items() if each.HasField("asset") and each.asset.asset_file_def_index in local}
+    counts = {each.signature.name: len(each.signature.input_arg) for each in meta_graph.graph_def.library.function}
+
+    def asset_places(name: str) -> set[int]:
+        bound = graph.concrete_functions[name].bound_inputs if name in graph.concrete_functions else ()
+        return {place for place, each in enumerate(bound, counts.get(name, 0) - len(bound)) if each in files}
+
+    yield _Run(functions={name: asset_places(name) for name in functions})
 
 
-def _unsafe_nodes(graph_def: Any, roots: Iterable[str], called: list[str], fed: set[tuple[str, int]]) -> Iterator[str]:
+def _unsafe_nodes(graph_def: Any, run: _Run) -> Iterator[str]:
     """Works on the protos, since they hold more than a module does: every function that any attribute names."""
-    top, pending, called = {node.name: node for node in graph_def.node}, list(roots), list(called)
+    reached, callers = list(_reached(graph_def, run)), defaultdict(list)
+    for function, node in reached:
+        for name in attrs.functions_named(node):
+            callers[name].append((function, node))
+    opened = paths.Paths(graph_def, run.files, {name for name, _ in run.fed}, callers, run.functions)
+    for function, node in reached:
+        if _is_unsafe(node) or opened.may_be_remote(node, function):
+            yield f"{node.op} {Origin(node.name, function)}"
+
+
+def _reached(graph_def: Any, run: _Run) -> Iterator[paths.Caller]:
+    top, pending, called = {node.name: node for node in graph_def.node}, list(run.nodes), list(run.functions)
     while pending:
         name = pending.pop()
         tensor = split_tensor_name(name.removeprefix("^"))
-        if (name.startswith("^") or tensor not in fed) and (node := top.pop(tensor[0], None)) is not None:
+        if (name.startswith("^") or tensor not in run.fed) and (node := top.pop(tensor[0], None)) is not None:
             pending += node.input
             called += sorted(attrs.functions_named(node))
-            if _is_unsafe(node):
-                yield f"{node.op} {Origin(node.name)}"
+            yield None, node
     library = {function.signature.name: function for function in graph_def.library.function}
     while called:
         if (function := library.pop(called.pop(), None)) is not None:
             for node in function.node_def:
                 called += sorted(attrs.functions_named(node))
-                if _is_unsafe(node):
-                    yield f"{node.op} {Origin(node.name, function.signature.name)}"
+                yield function.signature.name, node
 
 
 def _is_unsafe(node: Any) -> bool:

@@ -141,7 +141,7 @@ def _size(value: Value) -> int:
 def _can_fold(node: Node) -> bool:
     if node.op == "Const":
         return bool(node.outputs[0].dtype.is_numpy_compatible)
-    if not node.inputs or node.bodies or node.op.startswith(_UNFOLDED_OPS) or calls.is_stateful(node):
+    if not node.inputs or node.bodies or node.op.startswith(_UNFOLDED_OPS) or not traits.is_pure(node.op):
         return False
     limit = max(_MAX_GROWN_SIZE, *map(_size, node.inputs))
     is_dense = not calls.carries(node, tf.variant, tf.resource)
