@@ -69,7 +69,7 @@ def to_tflite(model: Any, config: GraphImportConfig | None = None, **options: An
     elif config is not None or options:
         raise UsageError("A Result has its settings already. Give them to tfrewrite.rewrite.")
     model._wants_flatbuffer = bool(model._stages.target.convert)
-    output.write_c_array(model._stages)
+    output.write_flatbuffer(model._stages, None)
     return output.flatbuffer_of(model._stages).read_bytes()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from tfrewrite.support.config import text_files
 from tfrewrite.support.diagnostics import UsageError
@@ -12,8 +13,10 @@ from tfrewrite.support.diagnostics import UsageError
 _MAX_FILES = 100
 
 
-def expand(argv: list[str]) -> list[str]:
-    return list(_expand(argv, (), []))
+def expand(argv: list[str]) -> tuple[list[str], list[Path]]:
+    """The arguments with each flagfile's in its place, and the files that were read."""
+    opened: list[str] = []
+    return list(_expand(argv, (), opened)), list(map(Path, opened))
 
 
 def _expand(argv: list[str], parents: tuple[str, ...], opened: list[str]) -> Iterator[str]:
@@ -29,7 +32,7 @@ def _expand(argv: list[str], parents: tuple[str, ...], opened: list[str]) -> Ite
             if not path:
                 raise UsageError("--flagfile needs the name of a file.")
             lines = text_files.read_lines("flagfile", path)
-            opened.append(os.path.realpath(path))
+            opened.append(os.path.realpath(os.path.expanduser(path)))
             if opened[-1] in parents or len(opened) > _MAX_FILES:
                 raise UsageError(f"--flagfile: '{path}' includes itself, or over {_MAX_FILES} files are included.")
             yield from _expand([part for line in lines for part in _arguments(line)], (*parents, opened[-1]), opened)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class Command:
     config: GraphImportConfig
     options: Options
     warnings: tuple[str, ...] = ()
+    flagfiles: tuple[Path, ...] = field(default=(), compare=False)
     draws_graph: bool = False
     writes_flatbuffer: bool = False
     """Whether `output` is to be the converted model."""
@@ -86,9 +87,9 @@ def help_text() -> str:
 
 
 def parse(argv: list[str]) -> Command:
-    values = _define()
+    values, (argv, files) = _define(), flagfiles.expand(argv)
     try:
-        models = values(["tfrewrite", *converter_flags.with_words_joined(flagfiles.expand(argv))])[1:]
+        models = values(["tfrewrite", *converter_flags.with_words_joined(argv)])[1:]
     except flags.UnrecognizedFlagError as error:
         raise UsageError(f"Unknown flag --{error.flagname}.{suggest(error.flagname, list(values))}") from None
     except flags.Error as error:
@@ -105,7 +106,7 @@ def parse(argv: list[str]) -> Command:
         is_converter_line = any(value is not None for value in given(ConverterFlags).values())
         command = replace(command, writes_flatbuffer=_names_flatbuffer(command, is_converter_line))
         warnings += filter(None, [None if command.writes_flatbuffer else misleading_suffix(Path(command.output or ""))])
-    command = replace(command, warnings=tuple(warnings))
+    command = replace(command, warnings=tuple(warnings), flagfiles=tuple(files))
     if not command.help and not command.version:
         _validate(command)
     return command

@@ -59,8 +59,8 @@ def main(argv: list[str]) -> int:
     try:
         with terminal.working(command.verbose):
             reports = dispatch.findings_for_all(command)
-    except OSError as error:
-        _tell("error", f"Cannot start: {error}.")
+    except (OSError, Error) as error:
+        _tell("error", f"Cannot start: {error}." if isinstance(error, OSError) else str(error))
         return 2
     for report in reports:
         prefix = f"{report.path}: " if len(reports) > 1 else ""

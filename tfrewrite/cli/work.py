@@ -10,9 +10,8 @@ from pathlib import Path
 from tfrewrite.cli.flags import Command
 from tfrewrite.driver import candidate, outlining, output
 from tfrewrite.driver.stages import Stages
-from tfrewrite.frontend.formats import saving
 from tfrewrite.report.findings import Findings
-from tfrewrite.support import progress
+from tfrewrite.support import progress, scratch
 from tfrewrite.support.diagnostics import Error, Refusal, first_line
 
 
@@ -37,15 +36,15 @@ def findings_for(model: str, command: Command) -> Findings:
         return replace(failed, message=message, is_bug=True)
 
 
+@scratch.reporting_lack_of_room()
 def _process(model: str, command: Command) -> Findings:
     path = None if command.output is None else Path(command.output)
     for_flatbuffer = command.writes_flatbuffer if path else bool(command.options.c_array)
     if for_flatbuffer or command.options.quantize:
         output.require_converter(command.options)
+    output.check_destinations(command.options, path, for_flatbuffer, [Path(model).expanduser(), *command.flagfiles])
     if path:
-        saving.check_destination(path, Path(model).expanduser(), is_file=for_flatbuffer)
         output.require_flatbuffer(command.options, for_flatbuffer)
-    output.check_c_destination(command.options, Path(model).expanduser())
     request = candidate.load(model, command.config, command.options)
     stages = Stages(candidate.as_it_is(request) if command.check else candidate.rewritten(request))
     findings = stages.findings(for_flatbuffer)
@@ -60,7 +59,7 @@ def _process(model: str, command: Command) -> Findings:
     if path:
         output.write(stages, path, for_flatbuffer)
     else:
-        output.write_c_array(stages)
+        output.write_flatbuffer(stages, None)
     findings = replace(findings, written=output.sizes(command.options, path))
     if not for_flatbuffer and stages.check.ops_to_register:
         note = "The check is of tfrewrite's own .tflite file. The stock converter's may hold ops that the target lacks."

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from tfrewrite.driver import devices, pipeline
 from tfrewrite.frontend.exporting import export_model
-from tfrewrite.frontend.formats import loading
+from tfrewrite.frontend.formats import loading, saving
 from tfrewrite.frontend.formats.savers import with_saver
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
@@ -28,6 +29,11 @@ class Request:
     source: Model
     config: GraphImportConfig
     options: Options
+
+    @property
+    def reads(self) -> list[Path]:
+        """Every file that no output may replace."""
+        return [*saving.files_of(self.source), *self.options.files_read]
 
     def imported(self) -> Module:
         """A fresh module each time, which the caller may use up."""

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tfrewrite.frontend.formats import saving
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature
 from tfrewrite.report.findings import Device, Quantization, State, Verification
@@ -170,7 +169,8 @@ def c_files(options: Options) -> list[Path]:
     return [Path(options.c_array), Path(options.c_array).with_suffix(".h")] if options.c_array else []
 
 
-def write_c_array(file: Path, model: Model, module: Module, device: Device, options: Options) -> None:
+def c_texts(file: Path, module: Module, device: Device, options: Options) -> dict[Path, Path | bytes]:
+    """The source file and the header of --c_array."""
     source, header = c_files(options)
     signature, content = next(iter(module.signatures.values())), file.read_bytes()
     notes = [f"Input {place}: {name}" for place, name in enumerate(signature.inputs)]
@@ -181,6 +181,4 @@ def write_c_array(file: Path, model: Model, module: Module, device: Device, opti
     ]
     notes += [f"Ops to register: {' '.join(device.ops_to_register)}"] if device.ops_to_register else []
     texts = c_array.source(content, source.stem), c_array.header(len(content), source.stem, device.arena_bytes, notes)
-    for path, text in zip((source, header), texts):
-        (staged := file.with_name("c_array")).write_text(text, "utf-8")
-        saving.save_file(staged, path, model)
+    return {path: text.encode() for path, text in zip((source, header), texts)}

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from tfrewrite.driver import devices
 from tfrewrite.driver.stages import Stages
-from tfrewrite.frontend.formats import freezing, saving
+from tfrewrite.frontend.formats import destinations, freezing, saving
 from tfrewrite.frontend.formats.suffixes import is_graph_def_path
-from tfrewrite.ir.model import Model
 from tfrewrite.report.findings import Findings
 from tfrewrite.report.public import report_of
 from tfrewrite.support import progress
@@ -49,32 +48,39 @@ def flatbuffer_of(stages: Stages) -> Path:
     return stages.edited.flatbuffers[-1].path
 
 
-def check_c_destination(options: Options, source: Model | Path) -> None:
-    for path in devices.c_files(options):
-        saving.check_destination(path, source, is_file=True)
+def check_destinations(options: Options, path: Path | None, as_flatbuffer: bool, reads: list[Path]) -> None:
+    """Refuses, before any work is done, an output that could not be written at the end."""
+    reads = [*reads, *options.files_read]
+    if path:
+        is_file = as_flatbuffer or is_graph_def_path(path)
+        (destinations.check_file if is_file else destinations.check_folder)(path, reads)
+    for file, is_named in zip(devices.c_files(options), (True, False)):
+        destinations.check_file(file, reads, is_named)
+    if options.save_failing_inputs:
+        destinations.check_file(Path(options.save_failing_inputs), reads)
 
 
-def write_c_array(stages: Stages) -> None:
-    """Does nothing without --c_array."""
-    if stages.options.c_array:
-        candidate = stages.candidate
-        check_c_destination(stages.options, candidate.model)
-        devices.write_c_array(flatbuffer_of(stages), candidate.model, candidate.module, stages.device, stages.options)
+def write_flatbuffer(stages: Stages, path: Path | None) -> None:
+    """Writes the .tflite file if it has a path, and the files of --c_array."""
+    file, options, candidate = flatbuffer_of(stages), stages.options, stages.candidate
+    contents = devices.c_texts(file, candidate.module, stages.device, options) if options.c_array else {}
+    destinations.write_files(
+        contents | ({path: file} if path else {}), candidate.request.reads, devices.c_files(options)[1:]
+    )
 
 
 def write(stages: Stages, path: Path, as_flatbuffer: bool) -> None:
     """Raises the refusal, if there is one."""
-    model = stages.candidate.model
-    saving.check_destination(path, model, is_file=as_flatbuffer)
+    model, reads = stages.candidate.model, stages.candidate.request.reads
+    check_destinations(stages.options, path, as_flatbuffer, reads)
     require_flatbuffer(stages.options, as_flatbuffer)
     if as_flatbuffer:
-        write_c_array(stages)
-        saving.save_file(flatbuffer_of(stages), path, model)
+        write_flatbuffer(stages, path)
         return
     if error := refusal(stages, for_flatbuffer=False):
         raise error
     progress.step("writing")
-    saving.save(freezing.freeze(model) if model.saved_model and is_graph_def_path(path) else model, path)
+    saving.save(freezing.freeze(model) if model.saved_model and is_graph_def_path(path) else model, path, reads)
 
 
 def sizes(options: Options, path: Path | None) -> dict[str, int]:

@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tfrewrite.frontend.exporting import finish
+from tfrewrite.frontend.formats import destinations, saving
 from tfrewrite.frontend.importer.importing import import_model
 from tfrewrite.ir.analysis.tables import Tables
 from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.printer import print_body
+from tfrewrite.passes.cleanup.randomness import note_random_nodes
 from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context, Pass
 from tfrewrite.passes.control_flow.branches import cases_to_ifs, fold_constant_branches
@@ -50,7 +52,6 @@ from tfrewrite.support import progress
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.config.user_functions import load
-from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.targets import target_for
 
 
@@ -70,6 +71,7 @@ def _unrolls(context: Context) -> bool:
     return context.options.unroll
 
 
+_NOTE_RANDOM = Pass(note_random_nodes, needs_facts=False)
 _PIN_BATCH = Pass(pin_batch, when=lambda context: not context.can.open_inputs, needs_facts=False)
 
 PASSES = (
@@ -82,6 +84,7 @@ PASSES = (
     Pass(cases_to_ifs, needs_facts=False),
     Pass(fold_constant_branches, when=lambda context: context.config.constant_inputs, keeps_facts=True),
     Pass(validate_shapes, keeps_facts=True),
+    _NOTE_RANDOM,
     Pass(apply_replacements, when=lambda context: context.options.replacements),
     Pass(refine_modules, keeps_facts=True),
     Pass(read_restored_twins, keeps_facts=True),
@@ -124,7 +127,9 @@ def inspect(model: Model, config: GraphImportConfig, options: Options) -> Module
     # A cut drops the object graph, through which alone TensorFlow restores both twins.
     twins = Pass(read_restored_twins, when=lambda _: module.has_new_interface, keeps_facts=True)
     run_passes(
-        module, [_PIN_BATCH, Pass(validate_shapes, keeps_facts=True), twins], context_for(model, config, options)
+        module,
+        [_PIN_BATCH, Pass(validate_shapes, keeps_facts=True), _NOTE_RANDOM, twins],
+        context_for(model, config, options),
     )
     finish(module)
     return module
@@ -154,7 +159,8 @@ def raised(model: Model, config: GraphImportConfig, options: Options) -> Module:
 def rewrite(model: Model, config: GraphImportConfig, options: Options) -> Module:
     with _without_collection():
         module = import_model(model, config, options.default_to_single_batch)
-        _run(module, (*PASSES, *target_for(options).passes), context_for(model, config, options))
+        reads = [*saving.files_of(model), *options.files_read]
+        _run(module, (*PASSES, *target_for(options).passes), context_for(model, config, options), reads)
         finish(module)
     return module
 
@@ -174,17 +180,14 @@ def context_for(model: Model, config: GraphImportConfig, options: Options) -> Co
     )
 
 
-def _run(module: Module, passes: Sequence[Pass], context: Context) -> None:
+def _run(module: Module, passes: Sequence[Pass], context: Context, reads: list[Path]) -> None:
     numbers = itertools.count()
 
     def dump(name: str) -> None:
         if context.options.dump_ir:
             file = Path(context.options.dump_ir, f"{next(numbers):02}_{name}.txt")
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_text(print_body(module.graph) + "\n", "utf-8")
-            except OSError as error:
-                raise UsageError(f"--dump_ir: cannot write '{file}': {error.strerror}.") from error
+            text = f"# {destinations.SIGNED}\n{print_body(module.graph)}\n"
+            destinations.write_files({file: text.encode()}, reads, unnamed=[file])
 
     def after(done: Pass, changed: bool, seconds: float) -> None:
         progress.log(f"pass {done.name}: {seconds * 1000:.0f} ms, {'changed' if changed else 'no change'}\n")

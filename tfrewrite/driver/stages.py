@@ -20,7 +20,7 @@ from tfrewrite.runtimes import flatbuffer
 from tfrewrite.runtimes.editing.program import Program
 from tfrewrite.runtimes.running import Feed, Runner
 from tfrewrite.support import background, progress
-from tfrewrite.support.diagnostics import Blocker, UsageError
+from tfrewrite.support.diagnostics import Blocker, Origin, UsageError
 from tfrewrite.support.shapes import TensorType
 from tfrewrite.targets import target_for
 from tfrewrite.targets.common.converting import is_allowed
@@ -161,7 +161,9 @@ class Stages:
         if self._quantization:
             verification = devices.with_integers_judged(verification, self._quantization, self.options)
         if self.options.save_failing_inputs and verification.failing_inputs is not None:
-            return _with_inputs_saved(verification, Path(self.options.save_failing_inputs).expanduser())
+            return _with_inputs_saved(
+                verification, Path(self.options.save_failing_inputs), self.candidate.request.reads
+            )
         return verification
 
     def requires_verification(self, for_flatbuffer: bool) -> bool:
@@ -216,6 +218,7 @@ class Stages:
             outputs=_types(signature.outputs, output_types),
             rewritten=dict(sorted(notes.rewritten.items())),
             repairs=tuple(repairs.values()),
+            random_nodes=tuple((op, Origin(*place)) for place, op in notes.random.items()),
             blockers=blockers,
             remedy=remedy,
             allowed=(*self.options.allow_ops, *(e.op for e in self.check.blockers if is_allowed(e, self.options))),
@@ -225,12 +228,12 @@ class Stages:
         )
 
 
-def _with_inputs_saved(verification: Verification, file: Path) -> Verification:
+def _with_inputs_saved(verification: Verification, file: Path, reads: list[Path]) -> Verification:
     try:
-        given.save_feed(verification.failing_inputs or {}, file)
+        given.save_feed(verification.failing_inputs or {}, file, reads)
         note = f"The inputs that showed the mismatch are in '{file}'."
-    except OSError as error:  # the mismatch matters more
-        note = f"--save_failing_inputs: cannot write '{file}': {error.strerror}."
+    except UsageError as error:  # the mismatch matters more
+        note = f"--save_failing_inputs: {error}"
     return replace(verification, warnings=(*verification.warnings, note))
 
 

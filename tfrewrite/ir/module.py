@@ -53,6 +53,8 @@ class Module:
     custom_op_defs: dict[str, Any] = field(default_factory=dict)
     """The definitions that a SavedModel gives for its ops."""
     public_functions: frozenset[str] = frozenset()
+    kept_functions: frozenset[str] = frozenset()
+    """Those that are written unchanged, beside any rewritten copies that the graph calls."""
     lifted_functions: set[str] = field(default_factory=set)
     keeps_unused_functions: bool = False
     uses_shape_functions: bool = True

@@ -80,7 +80,7 @@ class _Writer:
         pending = [
             name for node in module.graph.walk() if not node.bodies for name in attrs.functions_named(node.proto)
         ]
-        pending += module.public_functions
+        pending += module.public_functions | module.kept_functions
         if module.keeps_unused_functions:
             pending += self._originals.keys() - module.lifted_functions
         kept = set()

@@ -127,6 +127,8 @@ class Findings:
     outputs: Mapping[str, TensorType] = field(default_factory=dict)
     rewritten: Mapping[str, int] = field(default_factory=dict)
     repairs: tuple[Repair, ...] = ()
+    random_nodes: tuple[tuple[str, Origin], ...] = ()
+    """The op and the place of each node whose random numbers reach an output."""
     blockers: tuple[Blocker, ...] = ()
     allowed: tuple[str, ...] = ()
     """The ops whose blockers do not fail the check."""

@@ -17,6 +17,7 @@ def render_json(models: Sequence[Findings]) -> str:
 
 
 def as_json(model: Findings) -> dict[str, Any]:
+    random_nodes = [{"op": op, "name": each.name, "function": each.function} for op, each in model.random_nodes]
     return {
         "path": model.path,
         "status": model.status,
@@ -30,6 +31,7 @@ def as_json(model: Findings) -> dict[str, Any]:
         "repairs": list(map(_repair, model.repairs)),
         "message": model.message,
         **_device(model.device),
+        **({"random_nodes": random_nodes} if random_nodes else {}),
         **({"suggested_flags": list(model.remedy.flags)} if model.remedy else {}),
         **({"written": [{"path": k, "bytes": n} for k, n in model.written.items()]} if model.written else {}),
     }

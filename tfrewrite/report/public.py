@@ -44,7 +44,7 @@ class Report:
         return list(as_json(self._findings)["unsupported"])
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in as_json(self._findings)}
+        return {key: getattr(self, key, value) for key, value in as_json(self._findings).items()}
 
     def __str__(self) -> str:
         return render_text([self._current])

@@ -115,6 +115,8 @@ class Notes:
     """Why a rule left a node as it was."""
     kept_strings: dict[Origin, str] = field(default_factory=dict)
     """The ops that still get strings among others that compute on bytes. More ops stand at each, to convert."""
+    random: dict[tuple[str, str | None], str] = field(default_factory=dict)
+    """The op of each node, by its name and function, that draws random numbers which reach an output."""
     warnings: list[str] = field(default_factory=list)
 
     @property

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.frontend.formats import staging
+from tfrewrite.frontend.formats import destinations
 from tfrewrite.ir.facts import compatible
 from tfrewrite.ir.module import Port, Signature
 from tfrewrite.runtimes.running import Feed
@@ -85,14 +85,12 @@ def fit(given: Any, name: str, port: Port) -> np.ndarray:
     raise ValueError(f"'{name}' holds {array.dtype} values, and the model takes {port.dtype.name}")
 
 
-def save_feed(arrays: Mapping[str, np.ndarray], file: Path) -> None:
+def save_feed(arrays: Mapping[str, np.ndarray], file: Path, reads: Sequence[Path]) -> None:
     """As `read_feeds` reads it. Not `numpy.savez`, whose own keywords an input may be named after."""
-    with staging.workspace(file.parent) as scratch:
-        with zipfile.ZipFile(scratch / "new", "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                    np.save(stream, _storable(array))
-        staging.move_all([(scratch / "new", file)])
+    with destinations.new_file(file, reads) as staged, zipfile.ZipFile(staged, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                np.save(stream, _storable(array))
 
 
 def _storable(array: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from tfrewrite.frontend.exporting import export_model, finish
-from tfrewrite.ir.model import Model
+from tfrewrite.ir.analysis.variables import Checkpoint
+from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.ir.module import Module, Signature
 from tfrewrite.runtimes import safety
 from tfrewrite.runtimes.model_files import custom_op_defs, write_files
@@ -129,10 +130,20 @@ class Original:
         """The user's own graph is the better witness. TensorFlow may refuse it for a part that the flags cut off."""
         if own := original.untouched(self.source, self.module):
             # Seeded draws and state must advance as in the result, which is loaded with its objects.
-            if own.saved_model and not character.random_op and not character.has_state:
+            if (
+                own.saved_model
+                and not character.random_op
+                and not character.has_state
+                and self._is_restored(own.saved_model)
+            ):
                 yield self.in_tensorflow(own, as_served=True)
             yield self.in_tensorflow(own)
         yield self.in_tensorflow(export_model(self.module, self.source))
+
+    def _is_restored(self, saved: SavedModel) -> bool:
+        """Whether the saver alone restores every variable, as it does not for Keras 3 with `tf.saved_model.save`."""
+        checkpoint, nodes = Checkpoint(saved), self.module.graph.ordered(self.module.roots())
+        return all(checkpoint.restores(node.name) for node in nodes if node.op == "VarHandleOp")
 
     def _guided_search(
         self, generators: list[Generator], given: list[Feed]

@@ -2,11 +2,16 @@ import errno
 import itertools
 import os
 import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
 
+import tfrewrite
 from tests.helpers import TESTDATA
 from tests.helpers.command import assert_refused, run_cli, save_program
 from tfrewrite.frontend.formats import saving
@@ -140,3 +145,50 @@ def test_result_over_the_limit_is_refused(tmp_path, monkeypatch, output):
     monkeypatch.setattr(saving, "MAX_PROTO_BYTES", 2000)
     assert_refused(run_cli(TESTDATA / "frozen_gru.pb", "--target=lists", f"--output={tmp_path / output}"), "2 GiB")
     assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--c_array={}/m.cc", "m.h"), ("--dump_ir={}", "00_import.txt")])
+def test_file_that_the_user_did_not_name_is_replaced_only_if_tfrewrite_wrote_it(tmp_path, flag, name):
+    command = (save_program(tmp_path / "model", lambda x: x + 1, x=[2]), flag.format(tmp_path), "--noverify")
+    (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    assert_refused(run_cli(*command), name, "did not write")
+    assert contents(tmp_path) == before
+    (tmp_path / name).unlink()
+    assert run_cli(*command).code == run_cli(*command).code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("x.npz", "--verify_inputs={} --save_failing_inputs={}"),
+        ("x.npz", "--quantize=int8 --calibration_inputs={} --save_failing_inputs={}"),
+        ("x.tflite", "--verify_inputs={} --output={}"),
+        ("x.pb", "--supported_ops_file={} --output={}"),
+        ("x.cc", "--flagfile={} --c_array={}"),
+    ],
+)
+def test_no_file_that_the_run_reads_is_replaced(tmp_path, name, flags):
+    (file := tmp_path / name).write_text("--verbose")
+    assert_refused(run_cli(TESTDATA / "lstm", *flags.format(file, file).split()), "would overwrite the input")
+    assert file.read_text() == "--verbose"
+
+
+def test_writers_of_one_folder_take_turns(tmp_path, monkeypatch):
+    def slow_replace(source, destination, replace=Path.replace):
+        time.sleep(0.002)  # lets the other thread in between any two moves
+        return replace(source, destination)
+
+    results = [tfrewrite.rewrite(TESTDATA / name, target="lists") for name in ("lstm", "keras2_lstm")]
+    for number, result in enumerate(results):
+        result.save(tmp_path / str(number))
+    monkeypatch.setattr(Path, "replace", slow_replace)
+    for _ in range(4):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda result: result.save(tmp_path / "both"), results))
+        assert files(tmp_path / "both") in (files(tmp_path / "0"), files(tmp_path / "1"))
+
+
+def test_full_temporary_folder_is_named(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+    assert_refused(run_cli(TESTDATA / "running_sum.pbtxt"), f"'{tempfile.gettempdir()}' is full", "TMPDIR")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
+
+from backports import tarfile  # the standard one has no `filter` before Python 3.10.12 and 3.11.4
 
 from tfrewrite.frontend.formats import searching
 from tfrewrite.support import progress

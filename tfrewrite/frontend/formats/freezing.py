@@ -66,7 +66,8 @@ def _keep_only_signature(module: Module, key: str) -> None:
     module.unpin_all()
     for name, value in values.items():
         module.pin(name, value)
-    module.public_functions, module.keeps_unused_functions = frozenset(), False
+    module.public_functions = module.kept_functions = frozenset()
+    module.keeps_unused_functions = False
     remove_dead_code(graph)
     copying.inline_calls(graph)
     remove_dead_code(graph)

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrewrite.support import scratch
 from tfrewrite.support.diagnostics import ModelError, first_line
 
 
@@ -17,14 +18,26 @@ def is_keras_model(source: Any) -> bool:
 
 
 def export_keras(model: Any, folder: str) -> None:
-    """Keras 3 exports with an unknown batch, which a layer's own state does not fit."""
+    """Exports what `predict` runs. Keras's own export leaves `training` open, and augmentation layers default to it."""
+    calls = []
+
+    def predict(*inputs: Any) -> Any:
+        calls.append(inputs)
+        return model.predict_step(inputs) if len(inputs) == 1 else model(*inputs, training=False)
+
+    # A shallow copy, so that Keras finds the inputs' names and the variables and the user's model stays as it is.
+    exported = object.__new__(type(model))
+    vars(exported).update(vars(model), __call__=predict)
     is_keras_3 = not any(kind.__module__.startswith("tf_keras") for kind in type(model).__mro__)
     if is_keras_3 and _is_stateful(model) and (inputs := getattr(model, "inputs", None)):
+        # Keras 3 exports with an unknown batch, which a layer's own state does not fit.
         structure = model.input if len(inputs) > 1 else inputs[0]
         specs = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), structure)
-        model.export(folder, input_signature=[specs])
+        exported.export(folder, input_signature=[specs])
     else:
-        model.export(folder)
+        exported.export(folder)
+    if not calls:
+        raise ModelError("This release of Keras does not export what `predict` runs. Export a SavedModel yourself.")
 
 
 def _is_stateful(layer: Any) -> bool:
@@ -32,7 +45,7 @@ def _is_stateful(layer: Any) -> bool:
 
 
 def export(source: Any) -> tempfile.TemporaryDirectory[str]:
-    folder = tempfile.TemporaryDirectory(prefix="tfrewrite-")
+    folder = scratch.folder()
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # Keras prints its endpoints
             if is_keras_model(source):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrewrite.frontend.formats import in_memory, searching
-from tfrewrite.support import progress
+from tfrewrite.support import progress, scratch
 from tfrewrite.support.diagnostics import ModelError, first_line
 from tfrewrite.support.isolation import jobs
 
@@ -38,7 +38,7 @@ def suffix_of(path: Path) -> str | None:
 
 def export(path: Path, suffix: str, seconds: float) -> tempfile.TemporaryDirectory[str]:
     progress.step("loading the Keras model")
-    folder = tempfile.TemporaryDirectory(prefix="tfrewrite-")
+    folder = scratch.folder()
     try:
         jobs.call(_export, path, suffix, folder.name, seconds=seconds)
     except BaseException as error:

@@ -22,6 +22,7 @@ from tfrewrite.frontend.formats import (
     searching,
 )
 from tfrewrite.ir.model import Model
+from tfrewrite.support import scratch
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Error, ModelError, UsageError
@@ -33,7 +34,8 @@ def load(source: Any, config: GraphImportConfig, seconds: float = Options.time_l
         if not os.fspath(source) or "\0" in os.fsdecode(source):
             raise UsageError(f"{os.fspath(source)!r} is no path of a model.")
         try:
-            return _load_path(Path(os.path.expanduser(source)), config, seconds)
+            with scratch.reporting_lack_of_room():
+                return _load_path(Path(os.path.expanduser(source)), config, seconds)
         except OSError as error:
             raise ModelError(f"Cannot read '{error.filename or source}': {error.strerror or error}.") from error
     if isinstance(source, GraphDef):
@@ -67,7 +69,7 @@ def _load_path(path: Path, config: GraphImportConfig, seconds: float) -> Model:
 
 
 def _load_archive(path: Path, config: GraphImportConfig, seconds: float) -> Model:
-    folder = tempfile.TemporaryDirectory(prefix="tfrewrite-")
+    folder = scratch.folder()
     try:
         inside, warning = archives.unpack(path, Path(folder.name))
         if archives.is_archive(inside) and keras_files.suffix_of(inside) is None:
@@ -104,7 +106,7 @@ def _load_file(file: Path, config: GraphImportConfig) -> Model:
     if file.name.lower() not in searching.SAVED_MODEL_FILES:
         model.owns_folder, model.path = False, file.absolute()
     if glob.has_magic(str(saved.folder)):  # TensorFlow takes a checkpoint's path for a pattern
-        model.scratch = tempfile.TemporaryDirectory(prefix="tfrewrite-")
+        model.scratch = scratch.folder()
         Path(model.scratch.name, "model").symlink_to(saved.folder, target_is_directory=True)
         saved.folder = Path(model.scratch.name, "model")
     saved_files.validate(saved, file.parent)

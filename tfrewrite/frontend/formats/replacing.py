@@ -16,18 +16,19 @@ _FOLDERS = ("variables", "assets", "assets.extra", "debug")
 
 def plan_moves(new: Path, folder: Path, discarded: Path) -> list[tuple[Path, Path]]:
     """The old graph goes first and the new one comes last, so that the folder never loads as a mix of the two."""
-    old = list(_parts_of_model(folder))
+    old = list(parts_of_model(folder))
     moves = [(path, discarded / str(number)) for number, path in enumerate(old)]
     for entry in sorted(new.iterdir(), key=lambda entry: entry.name in searching.SAVED_MODEL_FILES):
         place = folder / entry.name
         if entry.name in _FOLDERS:
-            moves += _merge(entry, place, set(old), set(_parts_of_model(new)))
+            moves += _merge(entry, place, set(old), set(parts_of_model(new)))
         elif place in old or not os.path.lexists(place):  # the input's README must not replace the output's
             moves.append((entry, place))
     return moves
 
 
-def _parts_of_model(folder: Path) -> Iterator[Path]:
+def parts_of_model(folder: Path) -> Iterator[Path]:
+    """The files in the folder that belong to its SavedModel."""
     names = {name.lower(): name for name in sorted(os.listdir(folder))}
     yield from (folder / names[name] for name in _DESCRIPTIONS if name in names)
     files = {

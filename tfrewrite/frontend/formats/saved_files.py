@@ -17,7 +17,7 @@ from tfrewrite.support.diagnostics import ModelError, first_line
 
 _UNSIZED_TYPES = (tf.string, tf.variant)
 _STANDARD = ("variables", "assets", "assets.extra", "keras_metadata.pb")
-_STALE = (*searching.SAVED_MODEL_FILES, "fingerprint.pb")
+_STALE = (*searching.SAVED_MODEL_FILES, "fingerprint.pb", "tfhub_module.pb")
 
 
 def entries(model: Model) -> list[Path]:

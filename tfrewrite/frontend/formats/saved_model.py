@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorflow.core.protobuf import saved_model_pb2
 
+from tfrewrite.frontend.formats import hub_modules
 from tfrewrite.ir import attrs
 from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.ir.module import Port, Signature, split_tensor_name
@@ -18,6 +19,8 @@ from tfrewrite.support.diagnostics import ModelError
 
 def select(proto: Any, folder: Path, config: GraphImportConfig) -> Model:
     meta_graph = _select_meta_graph(proto, config.saved_model_tag_set)
+    if not proto.saved_model_schema_version and not meta_graph.HasField("object_graph_def"):
+        hub_modules.complete(proto, meta_graph)
     keys = sorted(key for key in meta_graph.signature_def if not key.startswith("__saved_model_"))
     if wanted := config.saved_model_signature_key:
         chosen = [wanted] if wanted in keys else list(dict.fromkeys(split_names(wanted)))
@@ -35,9 +38,10 @@ def select(proto: Any, folder: Path, config: GraphImportConfig) -> Model:
 def _select_meta_graph(proto: Any, tags: tuple[str, ...]) -> Any:
     if not tags and len(proto.meta_graphs) == 1:
         return proto.meta_graphs[0]
-    for meta_graph in proto.meta_graphs:
-        if set(meta_graph.meta_info_def.tags) == set(tags or ["serve"]):
-            return meta_graph
+    for wanted in [set(tags)] if tags else [{"serve"}, set()]:  # a Hub module's graph for inference has no tag
+        for meta_graph in proto.meta_graphs:
+            if set(meta_graph.meta_info_def.tags) == wanted:
+                return meta_graph
     options = "; ".join(",".join(each.meta_info_def.tags) for each in proto.meta_graphs)
     raise ModelError(
         f"No MetaGraph has the tags '{','.join(tags or ['serve'])}'. --saved_model_tag_set takes: {options}"

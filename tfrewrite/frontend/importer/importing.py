@@ -23,6 +23,7 @@ def import_model(model: Model, config: GraphImportConfig, single_batch: bool = F
     reader = Reader(model.graph_def, custom_ops, meta_graph.public_functions(saved) if saved else ())
     module = reader.module
     module.custom_op_defs = {op_def.name: op_def for op_def in custom_ops}
+    module.kept_functions = frozenset(meta_graph.gradient_sources(saved) if saved else ())
     module.uses_shape_functions = config.enable_shape_inference
     module.keeps_unused_functions = saved is not None or not config.prune_unused_nodes
     Binder(reader, config, single_batch).bind(model)

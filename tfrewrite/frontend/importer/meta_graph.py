@@ -25,7 +25,15 @@ _FRAME_COLLECTIONS = (_KEYS.WHILE_CONTEXT, _KEYS.COND_CONTEXT)
 
 
 def public_functions(meta_graph: Any) -> list[str]:
-    return list(meta_graph.object_graph_def.concrete_functions)
+    """The functions that Python callers reach by name, and that may be rewritten under that name."""
+    fixed = gradient_sources(meta_graph)
+    return [name for name in meta_graph.object_graph_def.concrete_functions if name not in fixed]
+
+
+def gradient_sources(meta_graph: Any) -> set[str]:
+    """The functions whose tensors a custom gradient reads. Loading looks those up by name, so they must not change."""
+    captured = (each.captured_tensor for each in meta_graph.object_graph_def.nodes if each.HasField("captured_tensor"))
+    return {each.concrete_function for each in captured}
 
 
 def pin_what_loading_needs(reader: Reader, meta_graph: Any) -> None:

@@ -6,6 +6,8 @@ import json
 import re
 from collections.abc import Sequence
 
+from tfrewrite.frontend.formats.destinations import SIGNED
+
 _BYTES_PER_LINE = 16
 
 
@@ -19,7 +21,7 @@ def source(content: bytes, stem: str) -> str:
     name, starts = symbol_for(stem), range(0, len(content), _BYTES_PER_LINE)
     rows = (",".join(f"0x{byte:02x}" for byte in content[start : start + _BYTES_PER_LINE]) for start in starts)
     return f"""\
-/* Written by tfrewrite. */
+/* {SIGNED} */
 #include "{stem}.h"
 
 #ifdef __cplusplus
@@ -40,7 +42,7 @@ def header(size: int, stem: str, arena_bytes: int | None, notes: Sequence[str]) 
         arena_bytes
     )
     return f"""\
-/* Written by tfrewrite.
+/* {SIGNED}
 {comment} */
 #ifndef {name.upper()}_DATA_H_
 #define {name.upper()}_DATA_H_

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tfrewrite.support.config import grammar, text_files, user_functions
@@ -236,6 +237,13 @@ class Options:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
         parsed = parse_all(cls, keywords, "option")
         return cls(**{"inference_input_type": parsed.get("inference_type", "float32"), **parsed})
+
+    @property
+    def files_read(self) -> list[Path]:
+        """The files that the options name as inputs."""
+        replacements = self.replacements.rpartition(":")[0] if isinstance(self.replacements, str) else None
+        named = (*self.verify_inputs, *self.calibration_inputs, self.supported_ops_file, replacements)
+        return [Path(each).expanduser() for each in named if each and isinstance(each, str | os.PathLike)]
 
     @property
     def target_name(self) -> str:

@@ -12,7 +12,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from tfrewrite.support import progress
+from tfrewrite.support import progress, scratch
 from tfrewrite.support.diagnostics import first_line
 from tfrewrite.support.isolation import child, server
 
@@ -53,8 +52,8 @@ def collect(function: Callable[..., Any], *args: Any, seconds: float | None, pre
 
     The function's module, or `preload`, is imported once for this job and all later ones.
     """
-    with tempfile.TemporaryDirectory(prefix="tfrewrite-", ignore_cleanup_errors=True) as scratch:
-        folder = Path(scratch)
+    with scratch.reporting_lack_of_room(), scratch.folder() as name:
+        folder = Path(name)
         with (folder / child.CALL).open("wb") as stream:
             pickle.dump((os.getcwd(), function, args), stream, pickle.HIGHEST_PROTOCOL)
         for name in (child.LOG, child.STEPS, child.RESULTS):
@@ -63,6 +62,7 @@ def collect(function: Callable[..., Any], *args: Any, seconds: float | None, pre
             _run_forked(folder, preload or function.__module__, seconds) if _CAN_FORK else _run_alone(folder, seconds)
         )
         values = _read_values(folder / child.RESULTS)
+        scratch.require_room(folder)
         crash = _describe_crash(code, folder / child.LOG) if code else None
     if values and isinstance(raised := values[-1], child.Raised):
         raise raised.error or RuntimeError(f"{raised.text.strip().splitlines()[-1]}\n{raised.text}")

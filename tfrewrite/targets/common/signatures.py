@@ -27,7 +27,10 @@ def to_convert(module: Module) -> dict[str, Signature]:
 
 def _fingerprint(module: Module, signature: Signature) -> object:
     nodes = [node for node in module.graph.walk(module.roots([signature])) if node.op not in traits.STRUCTURE]
-    return tuple(sorted((n.op, n.origin.name, _home(n), *(str(value.type) for value in n.inputs)) for n in nodes))
+    # Nodes that a rewrite adds at an input are named after its Placeholder, and so after the signature.
+    keys = {module.tensor(port.tensor).node.origin: key for key, port in signature.inputs.items()}
+    described = ((n.op, keys.get(n.origin, n.origin.name), _home(n), *(str(v.type) for v in n.inputs)) for n in nodes)
+    return tuple(sorted(described))
 
 
 def _home(node: Node) -> str:
