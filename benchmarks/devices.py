@@ -22,9 +22,8 @@ from keras import layers
 from tflite_micro import runtime
 
 import tfrewrite
-from tfrewrite.runtimes import flatbuffer
-from tfrewrite.runtimes.editing.program import Program
-from tfrewrite.runtimes.micro import interpreter
+from tfrewrite.lite import flatbuffer
+from tfrewrite.runtimes import micro_runner
 
 FRAMES, FEATURES, WORDS = 49, 13, 8
 MODELS = {
@@ -80,7 +79,7 @@ def stock(twin, kind, examples):
 def answers(file, x):
     """In Micro, with every further output copied to the input in its place."""
     graph, micro = (
-        Program.of(flatbuffer.read(file)).graphs[0],
+        flatbuffer.read(file).graphs[0],
         runtime.Interpreter.from_file(str(file), arena_size=2**22),
     )
     block = graph.inputs[0].shape[1]
@@ -102,7 +101,7 @@ def npu_share(file):
     if subprocess.run(command, capture_output=True).returncode:
         return "fails"
     compiled = file.with_name(f"{file.stem}_vela.tflite")
-    before, after = (Counter(op.name for op in flatbuffer.operators(flatbuffer.read(e))) for e in (file, compiled))
+    before, after = (Counter(op.name for op in flatbuffer.read(e).ops()) for e in (file, compiled))
     return f"{1 - (after.total() - after['CUSTOM']) / before.total():.0%}"
 
 
@@ -123,7 +122,7 @@ def main(names):
             for form, content in {**files, "stock, unrolled": stock(twin, kind, examples)}.items():
                 with tempfile.TemporaryDirectory() as folder:
                     (file := Path(folder, "model.tflite")).write_bytes(content)
-                    got, arena = np.stack(list(answers(file, x))), interpreter.prepare(file, 600).arena_bytes
+                    got, arena = np.stack(list(answers(file, x))), micro_runner.prepare(file, 600).arena_bytes
                     error, same = (
                         np.linalg.norm(got - wanted) / np.linalg.norm(wanted),
                         np.mean(got.argmax(1) == wanted.argmax(1)),

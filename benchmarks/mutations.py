@@ -23,9 +23,10 @@ import tfrewrite
 from tfrewrite.frontend.exporting import export_model
 from tfrewrite.ir import calls, journal, traits
 from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.module import Module
-from tfrewrite.runtimes.running import Feed, Rejection, Runner, answers_of
+from tfrewrite.runtimes.runner import Rejection, Runner, answers_of
 from tfrewrite.verifying.verifier import hold_against
 
 RNG = np.random.default_rng(0)

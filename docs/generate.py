@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from tfrewrite.driver import op_states
+from tfrewrite.advice import op_states
 from tfrewrite.passes import litert
 from tfrewrite.passes.repairs import builtin_table, rules
 from tfrewrite.passes.rule import ANY_OP

@@ -1,4 +1,4 @@
-"""What programs rely on. A release may add to these lists, and may never take from them."""
+"""What programs rely on. Taking from these lists needs an upgrade step in CHANGELOG.md."""
 
 import dataclasses
 import inspect
@@ -11,6 +11,7 @@ import tensorflow as tf
 import tfrewrite
 from tests.helpers import TESTDATA
 from tests.helpers.command import run_cli, save_program
+from tfrewrite.report.findings import Findings
 
 NAMES = """Error GraphImportConfig MismatchError ModelError Report Result UnsupportedError UsageError check rewrite
 to_tflite verify"""
@@ -63,8 +64,9 @@ def test_flags():
     ("status", "code"), [("ok", 0), ("unsupported", 1), ("incomplete", 1), ("error", 2), ("mismatch", 3)]
 )
 def test_exit_codes(status, code):
-    report = tfrewrite.Report(path="m", status=status, target="tflite", message="why")
+    report = tfrewrite.Report(Findings(path="m", status=status, target="tflite", message="why"))
     assert (report.exit_code, report.ok, report.unsupported) == (code, not code, [])
+    assert (report.status, report.message, report.arena_bytes) == (status, "why", None)
     assert str(report).startswith("m: ") and sorted(report.to_dict()) == sorted(KEYS["model"].split())
 
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from tests.helpers.command import assert_refused, run_cli, run_json, save_program
-from tfrewrite.runtimes import flatbuffer
+from tfrewrite.lite import flatbuffer
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.1, (40, 32)).astype("float32")
 TWO = "--graph_def_file={plain} --input_arrays=mask,image --output_arrays=scores,boxes"
@@ -92,7 +92,7 @@ def answers(path):
 
 
 def custom_codes(path):
-    return [each.customCode for each in flatbuffer.read(path).operatorCodes if each.customCode]
+    return [op.custom_code for op in flatbuffer.read(path).ops() if op.custom_code]
 
 
 @pytest.mark.parametrize("name", [*LINES, "saved_model"])

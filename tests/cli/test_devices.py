@@ -14,7 +14,8 @@ import tfrewrite
 from tests.helpers import ROOT, LiteRunner, run_cli, run_saved_model, trace
 from tests.helpers.command import assert_refused, counts, run_json, save_program
 from tests.helpers.devices import fixed, float_ops, needs_micro, normal, op_names
-from tfrewrite.runtimes.micro import c_array, interpreter
+from tfrewrite.lite import c_array
+from tfrewrite.runtimes import micro_runner
 
 X = {"x": normal(1, 6, 3)}
 
@@ -91,7 +92,7 @@ def test_streaming_saved_model_whose_length_the_blocks_do_not_fill(model, tmp_pa
 
 
 def test_without_the_interpreter_the_report_says_so(model, monkeypatch):
-    monkeypatch.setattr(interpreter, "is_installed", lambda: False)
+    monkeypatch.setattr(micro_runner, "is_installed", lambda: False)
     report = tfrewrite.rewrite(model, target="micro").report
     assert report.ok and report.arena_bytes is None and "WHILE" in report.ops_to_register
     assert report.verification["runtimes"] == ["TensorFlow", "LiteRT"] and "not installed" in report.warnings[-1]

@@ -55,7 +55,7 @@ def test_flagfile_that_includes_itself(tmp_path):
         ("--calibration_inputs=a.npz", "--quantize=int8"),
         ("--inference_input_type=QUANTIZED_UINT8", "is for --quantize=int8"),
         ("--inference_output_type=int8 --quantize=int16x8 --calibration_inputs=a.npz", "is for --quantize=int8"),
-        ("--quantize=int8 --calibration_inputs=a.npz --target=flex", "Select TF ops"),
+        ("--quantize=int8 --calibration_inputs=a.npz --target=flex", "Select TF runtime has no kernels"),
         ("--target=micro --quantize=dynamic_range", "int8 or int16x8"),
         ("--target=micro --optimize_loops", "--optimize_loops"),
         ("--unroll --keep_lstm_fusion", "--keep_lstm_fusion"),

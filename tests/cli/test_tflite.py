@@ -117,7 +117,8 @@ def test_report_and_file_share_one_conversion(tmp_path, reads_report_first):
         result.save(tmp_path / "m.tflite")
         assert tfrewrite.to_tflite(result) == (tmp_path / "m.tflite").read_bytes()
         assert result.report.verification["runtimes"] == ["TensorFlow", "LiteRT"]
-    assert steps.count("converting") == steps.count("running the original") == 1
+    texts = [step.text for step in steps]
+    assert texts.count("converting") == texts.count("running the original") == 1
 
 
 def test_verdict_is_the_same_with_and_without_an_output(tmp_path):

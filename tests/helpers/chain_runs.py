@@ -5,6 +5,7 @@ import numpy as np
 import tfrewrite
 from tests.helpers import GraphRunner, LiteRunner, convert, trace
 from tests.helpers.chains import Chain
+from tfrewrite.driver import passes
 from tfrewrite.ir.facts import Symbol
 from tfrewrite.ir.module import tensor_name
 from tfrewrite.support.isolation import jobs
@@ -56,7 +57,7 @@ def _compare(seeds):
 
 def _wrong_facts(result, graph_def, feed, chains):
     """Every size and small integer that inference claims, symbols included, against a real run."""
-    module = result._stages.candidate.request.imported()
+    module = passes.imported(result._source.model, result._plan)
     values = [value for node in module.walk() for value in node.outputs]
     real = GraphRunner(graph_def, list(map(tensor_name, values)))(**feed)
 

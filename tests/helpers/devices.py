@@ -11,16 +11,14 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 import tfrewrite
 from tests.helpers.rewriting import assert_same, trace
 from tests.helpers.running import GraphRunner, convert
-from tfrewrite.runtimes import flatbuffer
-from tfrewrite.runtimes.editing.program import Program
-from tfrewrite.runtimes.litert_runner import litert_runner
-from tfrewrite.runtimes.micro import interpreter
-from tfrewrite.runtimes.running import Feed
+from tfrewrite.ir.feed import Feed
+from tfrewrite.lite import flatbuffer
+from tfrewrite.runtimes import litert_runner, micro_runner
 
-needs_micro = pytest.mark.skipif(not interpreter.is_installed(), reason="tflite-micro has no wheel for this machine")
+needs_micro = pytest.mark.skipif(not micro_runner.is_installed(), reason="tflite-micro has no wheel for this machine")
 RUNNERS = [
-    pytest.param(litert_runner, id="litert"),
-    pytest.param(interpreter.micro_runner, id="micro", marks=needs_micro),
+    pytest.param(litert_runner.runner, id="litert"),
+    pytest.param(micro_runner.runner, id="micro", marks=needs_micro),
 ]
 
 
@@ -33,7 +31,7 @@ def normal(*shape, seed=0):
 
 
 def program_of(content):
-    return Program.of(flatbuffer.flatbuffer_utils.read_model_from_bytearray(content))
+    return flatbuffer.parse(content)
 
 
 def converted(function, feed, shapes=None, **options):
@@ -67,7 +65,7 @@ def assert_streams(graph_def, config, feed, frames, times=None, **options):
     `times` gives the time axis of each input that has one, by default axis 1 of `x`.
     """
     result = tfrewrite.rewrite(graph_def, config, stream_frames=frames, **options)
-    module, times = result._stages.candidate.module, times or {"x": 1}
+    module, times = result._candidate.module, times or {"x": 1}
     (signature,) = module.signatures.values()
     names, outputs = list(signature.inputs), list(signature.outputs)
     assert names[: len(feed)] == list(feed) and module.stream.input_axes == times

@@ -7,7 +7,8 @@ import os
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tfrewrite.runtimes.editing.program import Graph, Grid, Op, Program, Tensor, constant
+from tfrewrite.lite import flatbuffer
+from tfrewrite.lite.program import Graph, Grid, Op, Program, Tensor, constant
 from tfrewrite.support.words import words
 
 TYPES = ("float32", "int8", "int16", "int32", "int64", "bool")
@@ -114,7 +115,7 @@ def samples(dtype):
 
 
 def alone(op):
-    return Program([Graph([each for each in op.inputs if each.data is None], op.outputs, [op])]).pack()
+    return flatbuffer.pack(Program([Graph([each for each in op.inputs if each.data is None], op.outputs, [op])]))
 
 
 def _try(ops, pipe):

@@ -5,7 +5,9 @@ import textwrap
 import tensorflow as tf
 
 from tests.helpers.rewriting import trace
-from tfrewrite.driver.pipeline import context_for
+from tfrewrite.cli.converter_flags import options_from
+from tfrewrite.driver.passes import context_for
+from tfrewrite.driver.plan import settle
 from tfrewrite.frontend.importer.importing import import_model
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.printer import print_body
@@ -13,7 +15,6 @@ from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.passes.context import Pass
 from tfrewrite.passes.runner import run_passes
 from tfrewrite.support.config.import_config import GraphImportConfig
-from tfrewrite.support.config.options import Options
 
 
 def module_of(program, lowered=False, **specs):
@@ -27,7 +28,7 @@ def module_of(program, lowered=False, **specs):
 
 
 def context_with(**options):
-    return context_for(Model(None), GraphImportConfig(), Options.from_keywords(options))
+    return context_for(Model(None), settle(GraphImportConfig(), options_from(options)))
 
 
 def run(module, *passes, context=None):

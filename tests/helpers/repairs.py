@@ -15,14 +15,14 @@ def f32(*values):
 
 
 def notes_of(graph_def, config, **options):
-    return tfrewrite.rewrite(graph_def, config, **options)._stages.candidate.module.notes
+    return tfrewrite.rewrite(graph_def, config, **options)._candidate.module.notes
 
 
 def assert_repairs(ops, program, *feeds, shapes=None, error=None, **options):
     """The named ops are repaired, and the answers stay within the bounds that their rules state."""
     graph_def, config = trace(program, feeds[0], shapes)
     result = tfrewrite.rewrite(graph_def, config, **options)
-    made = result._stages.candidate.module.notes.repairs
+    made = result._candidate.module.notes.repairs
     assert set(ops.split()) <= {repair.op for repair in made}
     if error is None:
         error = max(rule.error for rule in LITERT_RULES if rule.name in {repair.rule for repair in made})

@@ -64,5 +64,5 @@ def convert_saved_model(path, key="serving_default"):
 def convert(result):
     """In this process, and without the check and the verification that `result.save` would run."""
     with tempfile.TemporaryDirectory() as folder:
-        saving.save(result._stages.candidate.model, Path(folder))
+        saving.save(result._candidate.model, Path(folder))
         return convert_saved_model(folder)

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers.passes import assert_prints, context_with, module_of, ops_of, printed, run
-from tfrewrite.driver.pipeline import PASSES
+from tfrewrite.driver.passes import PASSES
 from tfrewrite.passes.control_flow.branches import cases_to_ifs
 from tfrewrite.passes.legacy import upgrade_legacy
 from tfrewrite.passes.lists.stage import decide_lists, inline_calls_with_lists, lower_lists

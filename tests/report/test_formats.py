@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.helpers import TESTDATA
 from tests.helpers.command import run_cli, run_json, save_program
-from tfrewrite.driver import pipeline
+from tfrewrite.driver import passes
 from tfrewrite.report.findings import Findings
 from tfrewrite.report.json_format import render_json
 from tfrewrite.report.junit import render_junit
@@ -57,7 +57,7 @@ def test_each_repair_is_listed(tmp_path):
 
 
 def test_a_bug_is_exit_4_and_writes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "rewrite", lambda *args: 1 / 0)
+    monkeypatch.setattr(passes, "rewrite", lambda *args: 1 / 0)
     outcome = run_cli(TESTDATA / "lstm", f"--output={tmp_path / 'out'}")
     assert (outcome.code, list(tmp_path.iterdir())) == (4, [])
     assert "a bug in tfrewrite" in outcome.err and "Traceback" not in outcome.err

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 import tfrewrite
 from tests.helpers import floats, ints, runtimes, trace
-from tfrewrite.runtimes.running import Feed, Runner
+from tfrewrite.ir.feed import Feed
+from tfrewrite.runtimes.runner import Runner
 from tfrewrite.targets import tflite
 from tfrewrite.verifying.reference import Original
 
@@ -101,7 +102,7 @@ def test_input_on_which_the_original_crashes_is_left_out(monkeypatch):
 
 
 def report_with(load, monkeypatch):
-    monkeypatch.setattr(tflite, "litert_runner", lambda *_: Runner("LiteRT", load))
+    monkeypatch.setattr(tflite, "TARGET", replace(tflite.TARGET, runner=lambda _: Runner("LiteRT", load)))
     return tfrewrite.rewrite(*trace(lambda x: x + 0.0, {"x": X})).report
 
 

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tfrewrite
 from tests.helpers import floats, trace
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.config.quantization import Mode
 from tfrewrite.verifying.agreement import agreement
 from tfrewrite.verifying.comparison import Tolerance, usual_scale
 
@@ -15,7 +16,9 @@ X = {"x": floats(2, 2)}
 
 def agrees(got, wanted, quantize=None):
     got, wanted = np.float32(got), np.float32(wanted)
-    return not Tolerance(Options(), quantize).compare(got, wanted, usual_scale([wanted]), False).fault
+    return (
+        not Tolerance(Options(), quantize and Mode(quantize)).compare(got, wanted, usual_scale([wanted]), False).fault
+    )
 
 
 @pytest.mark.quick

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,8 @@ import tensorflow as tf
 import tfrewrite
 from tests.helpers import TESTDATA, floats, trace
 from tests.helpers.command import assert_refused, run_cli, run_json, save_program
-from tfrewrite.driver import pipeline
-from tfrewrite.runtimes.litert_runner import litert_runner
+from tfrewrite.driver import passes
+from tfrewrite.runtimes import litert_runner
 from tfrewrite.targets import tflite
 
 INTS = tf.TensorSpec([None], tf.int32)
@@ -41,13 +42,13 @@ def test_broken_result_is_caught(name):
 
 @pytest.mark.parametrize("name", ["out.tflite", "out.pb", "out"])
 def test_mismatch_writes_nothing(tmp_path, monkeypatch, name):
-    def rewrite_wrongly(*args, rewrite=pipeline.rewrite):
+    def rewrite_wrongly(*args, rewrite=passes.rewrite):
         module = rewrite(*args)
         for node in module.walk():
             node.op = "Sub" if node.op == "AddV2" and node.outputs[0].dtype == tf.float32 else node.op
         return module
 
-    monkeypatch.setattr(pipeline, "rewrite", rewrite_wrongly)
+    monkeypatch.setattr(passes, "rewrite", rewrite_wrongly)
     code, report = run_json(TESTDATA / "running_sum.pbtxt", f"--output={tmp_path / name}")
     assert (code, report["status"], list(tmp_path.iterdir())) == (3, "mismatch", [])
     assert report["verification"]["max_abs_error"] > 0.1 and "x" in report["verification"]["worst"]["inputs"]
@@ -221,7 +222,9 @@ def test_mismatch_names_the_tolerance_that_would_pass():
 
 
 def test_noverify_is_not_advised_for_a_result_that_does_not_load(tmp_path, monkeypatch):
-    monkeypatch.setattr(tflite, "litert_runner", lambda path, quantize: litert_runner(tmp_path / "gone"))
+    monkeypatch.setattr(
+        tflite, "TARGET", replace(tflite.TARGET, runner=lambda _: litert_runner.runner(tmp_path / "gone"))
+    )
     rejecting = save_program(tmp_path / "m", lambda x: tf.gather([1.0], tf.cast(x != 0.123, tf.int32)), x=[])
     for model, code in ((TESTDATA / "running_sum.pbtxt", 3), (rejecting, 1)):
         for outputs in ([], [f"--output={tmp_path / 'm.tflite'}"]):

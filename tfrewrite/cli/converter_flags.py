@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tfrewrite.support.config import grammar
-from tfrewrite.support.config.declaring import flag, flags_of, switch, text
+from tfrewrite.support.config.declaring import flag, flags_of, parse_all, switch, text
+from tfrewrite.support.config.options import Options, interface_type
+from tfrewrite.support.config.quantization import StatedRanges
 from tfrewrite.support.diagnostics import UsageError
 
 _GROUP = "As in tflite_convert"
@@ -31,6 +35,64 @@ _INSTEAD = {
     "conversion_summary_dir": "--report=html sums the conversion up",
 }
 _TAKE_A_WORD = ("--experimental_new_converter", "--experimental_new_quantizer", "--allow_custom_ops")
+
+
+def _real(name: str, value: Any) -> float:
+    with contextlib.suppress(TypeError, ValueError):
+        if math.isfinite(parsed := float(value)):
+            return parsed
+    raise UsageError(f"--{name} takes numbers, not {value!r}.")
+
+
+def _reals(name: str, value: Any) -> tuple[float, ...]:
+    entries = grammar.split_names(value) if isinstance(value, str) else value
+    return tuple(_real(name, entry) for entry in (entries if isinstance(entries, Iterable) else [entries]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RangeFlags:
+    """These are options of the Python API too."""
+
+    inference_type: str = flag(
+        _GROUP, "UINT8 or INT8: compute in integers, with the ranges of FakeQuant nodes.", interface_type, "float32"
+    )
+    mean_values: tuple[float, ...] = flag(
+        _GROUP, "For each integer input, with commas: real = (integer - mean) / std_dev.", _reals, ()
+    )
+    std_dev_values: tuple[float, ...] = flag(_GROUP, "See --mean_values.", _reals, ())
+    default_ranges_min: float | None = flag(_GROUP, "The range of a tensor that no FakeQuant node gives one.", _real)
+    default_ranges_max: float | None = flag(_GROUP, "See --default_ranges_min.", _real)
+
+    def stated(self, input_type: str) -> StatedRanges | None:
+        low, high, types = self.default_ranges_min, self.default_ranges_max, {self.inference_type, input_type}
+        if len(self.mean_values) != len(self.std_dev_values) or any(each <= 0 for each in self.std_dev_values):
+            raise UsageError(
+                "--mean_values and --std_dev_values go together, with one for each input. A deviation is above 0."
+            )
+        default_range = None if low is None or high is None or low >= high else (low, high)
+        if not default_range and (low, high) != (None, None):
+            raise UsageError("--default_ranges_min and --default_ranges_max go together, and the first is the smaller.")
+        if self.inference_type != "float32" and not self.mean_values:
+            raise UsageError(
+                f"--inference_type={self.inference_type} needs --mean_values and --std_dev_values. "
+                "For a model without FakeQuant nodes, take --quantize=int8 with --calibration_inputs."
+            )
+        if not self.mean_values or types == {"float32"}:
+            return None
+        if "int16" in types:
+            raise UsageError("--mean_values is for uint8 and int8. For int16, take --quantize=int16x8.")
+        return StatedRanges(
+            self.inference_type, input_type, tuple(zip(self.mean_values, self.std_dev_values)), default_range
+        )
+
+
+def options_from(keywords: Mapping[str, Any]) -> Options:
+    """Parses the options and the range flags, which no later stage knows by name."""
+    names = flags_of(RangeFlags)
+    ranges = RangeFlags(**parse_all(RangeFlags, {name: keywords.get(name) for name in names}, "option"))
+    parsed = parse_all(Options, {name: value for name, value in keywords.items() if name not in names}, "option")
+    stated = ranges.stated(parsed.get("inference_input_type", ranges.inference_type))
+    return Options(**parsed, stated_ranges=stated)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +128,7 @@ def with_words_joined(argv: list[str]) -> list[str]:
     return joined
 
 
-def translate(given: dict[str, Any], options: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def translate(given: dict[str, Any], options: dict[str, Any]) -> tuple[Options, list[str]]:
     """The options with what the converter's flags add, and warnings. In both mappings None is a flag not given."""
     unused = [name for name in flags_of(ConverterFlags) if name in _INSTEAD and given[name] is not None]
     warnings = [f"--{name} has no effect: {_INSTEAD[name]}." for name in unused]
@@ -89,7 +151,7 @@ def translate(given: dict[str, Any], options: dict[str, Any]) -> tuple[dict[str,
         if options[name] not in (None, value):
             raise UsageError(f"--{source} means --{name}={value} here, and not {options[name]}. Drop one of them.")
         options[name] = value
-    return options, warnings
+    return options_from(options), warnings
 
 
 def _refuse_what_cannot_be_done(given: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ def findings_for_all(command: Command) -> list[Findings]:
         from tfrewrite.cli import work
 
         return [work.findings_for(models[0], command)]
-    progress.step("importing TensorFlow")
+    progress.step("importing TensorFlow", progress.Stage.READING)
     return [_in_job(models[0], command, None)] if len(models) == 1 else _check_many(models, command)
 
 
@@ -40,7 +40,7 @@ def _models_in(path: str) -> list[str]:
 
 def _check_many(models: list[str], command: Command) -> list[Findings]:
     def check(number: int, model: str) -> Findings:
-        progress.step(f"checking {number} of {len(models)}: {model}")
+        progress.tell(progress.Step(f"checking {number} of {len(models)}: {model}", (number - 1) / len(models)))
         with progress.listening(None, sys.stderr.write if command.verbose else None):
             return _in_job(model, command, command.options.time_limit * _STEPS_PER_MODEL)
 

@@ -12,8 +12,8 @@ from absl import flags
 
 from tfrewrite import targets
 from tfrewrite.cli import converter_flags, flagfiles
-from tfrewrite.cli.converter_flags import ConverterFlags
-from tfrewrite.frontend.formats.suffixes import is_graph_def_path, is_tflite_path, misleading_suffix
+from tfrewrite.cli.converter_flags import ConverterFlags, RangeFlags
+from tfrewrite.frontend.formats.suffixes import Format, format_of, misleading_suffix
 from tfrewrite.report import FORMATS
 from tfrewrite.support.config.declaring import flag, flags_of, one_of, parse_all, path, switch, text
 from tfrewrite.support.config.import_config import GraphImportConfig
@@ -48,8 +48,8 @@ class Command:
     warnings: tuple[str, ...] = ()
     flagfiles: tuple[Path, ...] = field(default=(), compare=False)
     draws_graph: bool = False
-    writes_flatbuffer: bool = False
-    """Whether `output` is to be the converted model."""
+    format: Format | None = None
+    """What is to be written, if anything."""
 
     output: str | None = flag(
         "Files", "Where to write: *.tflite for the flatbuffer, *.pb or *.pbtxt for a GraphDef, else a SavedModel.", path
@@ -68,7 +68,8 @@ class Command:
     version: bool = switch("Other", "Show the version.")
 
 
-_FLAGS = {**flags_of(Command), **flags_of(GraphImportConfig), **flags_of(Options), **flags_of(ConverterFlags)}
+_KINDS = (Command, GraphImportConfig, Options, RangeFlags, ConverterFlags)
+_FLAGS = {name: each for kind in _KINDS for name, each in flags_of(kind).items()}
 
 
 def help_text() -> str:
@@ -98,15 +99,13 @@ def parse(argv: list[str]) -> Command:
     def given(kind: type) -> dict[str, Any]:
         return {name: values[name].value for name in flags_of(kind)}
 
-    keywords, warnings = converter_flags.translate(given(ConverterFlags), given(Options))
-    config, options = GraphImportConfig.from_flags(**given(GraphImportConfig)), Options.from_keywords(keywords)
+    options, warnings = converter_flags.translate(given(ConverterFlags), given(Options) | given(RangeFlags))
+    config = GraphImportConfig.from_flags(**given(GraphImportConfig))
     command = Command(models=models, config=config, options=options, **parse_all(Command, given(Command), "flag"))
     command = _without_aliases(command)
-    if command.output:
-        is_converter_line = any(value is not None for value in given(ConverterFlags).values())
-        command = replace(command, writes_flatbuffer=_names_flatbuffer(command, is_converter_line))
-        warnings += filter(None, [None if command.writes_flatbuffer else misleading_suffix(Path(command.output or ""))])
-    command = replace(command, warnings=tuple(warnings), flagfiles=tuple(files))
+    format = _format(command, is_converter_line=any(value is not None for value in given(ConverterFlags).values()))
+    warnings += filter(None, [misleading_suffix(Path(command.output or ""))] * (format is Format.SAVED_MODEL))
+    command = replace(command, format=format, warnings=tuple(warnings), flagfiles=tuple(files))
     if not command.help and not command.version:
         _validate(command)
     return command
@@ -133,12 +132,13 @@ def _without_aliases(command: Command) -> Command:
     return replace(command, models=[*command.models, *named], output=output)
 
 
-def _names_flatbuffer(command: Command, is_converter_line: bool) -> bool:
+def _format(command: Command, is_converter_line: bool) -> Format | None:
     """tflite_convert writes the flatbuffer under any name. One that looks like a folder's or a GraphDef's is spared."""
-    output = Path(command.output or "")
-    if is_tflite_path(output) or not command.output_file or is_graph_def_path(output) or output.is_dir():
-        return is_tflite_path(output)
-    return is_converter_line or output.suffix[1:].isalpha()
+    if not command.output:
+        return Format.TFLITE if command.options.c_array else None
+    output = Path(command.output)
+    is_file = command.output_file and not output.is_dir() and (is_converter_line or output.suffix[1:].isalpha())
+    return Format.TFLITE if is_file and format_of(output) is Format.SAVED_MODEL else format_of(output)
 
 
 def _validate(command: Command) -> None:
@@ -152,7 +152,5 @@ def _validate(command: Command) -> None:
         raise UsageError("--check writes nothing. Drop it, or drop --output.")
     if len(command.models) > 1 and not command.check:
         raise UsageError(f"Only --check takes several models, and {len(command.models)} were given: {command.models}.")
-    if options.quantize and output and not command.writes_flatbuffer:
-        raise UsageError("--quantize is for an --output that ends in .tflite.")
     if options.supported_ops_file is not None:
         read_supported_ops(options.supported_ops_file)

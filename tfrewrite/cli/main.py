@@ -6,8 +6,8 @@ import io
 import os
 import signal
 import sys
+from importlib import metadata
 
-import tfrewrite
 from tfrewrite.cli import dispatch, flags, terminal
 from tfrewrite.report import FORMATS
 from tfrewrite.report.findings import Findings
@@ -53,7 +53,7 @@ def main(argv: list[str]) -> int:
         _tell("error", str(error))
         return 2
     if command.help or command.version:
-        return _print(flags.help_text() if command.help else f"tfrewrite {tfrewrite.__version__}")
+        return _print(flags.help_text() if command.help else f"tfrewrite {metadata.version('tfrewrite')}")
     for warning in command.warnings:
         _tell("warning", warning)
     try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +17,8 @@ from tfrewrite.report.text import printable, text_lines
 from tfrewrite.support import progress
 
 _STYLES = {None: "", "ok": "bold green", "incomplete": "bold yellow"}
-_STAGES = ("importing", "reading", "rewriting", "converting", "preparing", "running the o", "running the r", "writing")
-_OPENING_STEPS = ("importing TensorFlow", "reading", "unpacking", "rewriting")
 _SILENT_SECONDS = 30
-"""Bad input ends a run in its opening steps, and its error should then stand alone in the log."""
+"""How long a log hears nothing of the opening steps."""
 
 
 def coloured_text(models: Sequence[Findings], verbose: bool) -> str:
@@ -43,30 +40,24 @@ def working(verbose: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _lines() -> Iterator[Callable[[str], None]]:
+def _lines() -> Iterator[Callable[[progress.Step], None]]:
     start = time.monotonic()
 
-    def show(step: str) -> None:
-        if step not in _OPENING_STEPS or time.monotonic() - start > _SILENT_SECONDS:
-            print(f"tfrewrite: [{time.monotonic() - start:.0f} s] {printable(step)}", file=sys.stderr, flush=True)
+    def show(step: progress.Step) -> None:
+        if not step.is_opening or time.monotonic() - start > _SILENT_SECONDS:
+            print(f"tfrewrite: [{time.monotonic() - start:.0f} s] {printable(step.text)}", file=sys.stderr, flush=True)
 
     yield show
 
 
 @contextlib.contextmanager
-def _bar(console: Console) -> Iterator[Callable[[str], None]]:
+def _bar(console: Console) -> Iterator[Callable[[progress.Step], None]]:
     label = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True))
     with Progress(SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), label, console=console, transient=True) as bar:
         task = bar.add_task("starting", total=1)
 
-        def show(step: str) -> None:
-            done = max(bar.tasks[0].completed, _part_done(step))
-            bar.update(task, description=printable(step), completed=done, refresh=True)
+        def show(step: progress.Step) -> None:
+            done = max(bar.tasks[0].completed, step.done)
+            bar.update(task, description=printable(step.text), completed=done, refresh=True)
 
         yield show
-
-
-def _part_done(step: str) -> float:
-    if counted := re.match(r"checking (\d+) of (\d+)", step):
-        return (int(counted[1]) - 1) / int(counted[2])
-    return next((place / len(_STAGES) for place, stage in enumerate(_STAGES) if step.startswith(stage)), 0.0)

@@ -7,9 +7,12 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+from tfrewrite.advice import hints, outline
 from tfrewrite.cli.flags import Command
-from tfrewrite.driver import candidate, outlining, output
-from tfrewrite.driver.stages import Stages
+from tfrewrite.driver import candidate, output
+from tfrewrite.driver.findings import findings_of
+from tfrewrite.driver.plan import settle
+from tfrewrite.driver.run import run
 from tfrewrite.report.findings import Findings
 from tfrewrite.support import progress, scratch
 from tfrewrite.support.diagnostics import Error, Refusal, first_line
@@ -21,7 +24,7 @@ def findings_for(model: str, command: Command) -> Findings:
     try:
         return _process(model, command)
     except Refusal as refusal:
-        nothing = ("Nothing was written.",) * bool(command.output or command.options.c_array)
+        nothing = ("Nothing was written.",) * bool(command.format)
         return replace(failed, status="unsupported", blockers=(refusal.blocker,), warnings=nothing)
     except Error as error:
         return replace(failed, message=str(error))
@@ -39,36 +42,9 @@ def findings_for(model: str, command: Command) -> Findings:
 @scratch.reporting_lack_of_room()
 def _process(model: str, command: Command) -> Findings:
     path = None if command.output is None else Path(command.output)
-    for_flatbuffer = command.writes_flatbuffer if path else bool(command.options.c_array)
-    if for_flatbuffer or command.options.quantize:
-        output.require_converter(command.options)
-    output.check_destinations(command.options, path, for_flatbuffer, [Path(model).expanduser(), *command.flagfiles])
-    if path:
-        output.require_flatbuffer(command.options, for_flatbuffer)
-    request = candidate.load(model, command.config, command.options)
-    stages = Stages(candidate.as_it_is(request) if command.check else candidate.rewritten(request))
-    findings = stages.findings(for_flatbuffer)
-    if command.draws_graph:
-        findings = replace(findings, outline=outlining.outline(request.imported(), findings))
-    if path is None and not for_flatbuffer:
-        return findings
-    if error := output.refusal(stages, for_flatbuffer):
-        return replace(
-            findings, warnings=(*findings.warnings, _not_written(stages, findings) if error.report else str(error))
-        )
-    if path:
-        output.write(stages, path, for_flatbuffer)
-    else:
-        output.write_flatbuffer(stages, None)
-    findings = replace(findings, written=output.sizes(command.options, path))
-    if not for_flatbuffer and stages.check.ops_to_register:
-        note = "The check is of tfrewrite's own .tflite file. The stock converter's may hold ops that the target lacks."
-        return replace(findings, warnings=(*findings.warnings, note))
-    return findings
-
-
-def _not_written(stages: Stages, findings: Findings) -> str:
-    verification, check = findings.verification, stages.check
-    is_sound = verification and verification.does_result_run and not check.stopped and not check.doubt
-    may_skip = findings.status == "incomplete" and is_sound
-    return "Nothing was written." + (" Pass --noverify to write it unverified." if may_skip else "")
+    plan = settle(command.config, command.options, not command.check, command.format, path, command.flagfiles)
+    output.check_destinations(plan, [Path(model).expanduser()])
+    outcome = run(plan, candidate.load(plan, model))
+    advice = hints.advise(outcome)
+    drawn = outline.outline(outcome, advice) if command.draws_graph else None
+    return findings_of(outcome, advice, output.write(outcome), drawn)

@@ -7,87 +7,85 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tfrewrite.driver import devices, pipeline
+from tfrewrite.driver import passes
+from tfrewrite.driver.plan import Plan
 from tfrewrite.frontend.exporting import export_model
 from tfrewrite.frontend.formats import loading, saving
 from tfrewrite.frontend.formats.savers import with_saver
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.support import progress
-from tfrewrite.support.config.import_config import GraphImportConfig
-from tfrewrite.support.config.options import Options
-from tfrewrite.support.diagnostics import UsageError
-from tfrewrite.targets import require_known
+from tfrewrite.support.diagnostics import Blocker, UsageError
 from tfrewrite.verifying import original
 
 
 @dataclass(frozen=True)
-class Request:
-    """The user's model, and what is asked for it."""
+class Source:
+    """The user's model."""
 
     label: str
-    source: Model
-    config: GraphImportConfig
-    options: Options
+    model: Model
 
     @property
-    def reads(self) -> list[Path]:
-        """Every file that no output may replace."""
-        return [*saving.files_of(self.source), *self.options.files_read]
+    def files(self) -> list[Path]:
+        return saving.files_of(self.model)
 
-    def imported(self) -> Module:
-        """A fresh module each time, which the caller may use up."""
-        return pipeline.inspect(self.source, self.config, self.options)
-
-    def runnable(self) -> tuple[Model, Module]:
-        """The original that a verification runs, and its module."""
-        if module := pipeline.with_stand_ins(self.source, self.config, self.options):
-            return export_model(module, self.source), module
-        return self.source, self.imported()
-
-    def raised(self) -> Module:
-        """The same, with While and If for TF1's frames."""
-        return pipeline.raised(self.source, self.config, self.options)
+    def for_rewriting(self) -> Source:
+        """With the saver that the converter needs. A check leaves that out, to show what the converter would do."""
+        return replace(self, model=with_saver(self.model))
 
 
 @dataclass(frozen=True)
 class Candidate:
     """The model that is checked, verified and written, as a graph and as protos."""
 
-    request: Request
     module: Module
     model: Model
-    is_rewritten: bool
+    refused_list: Blocker | None = None
+    """A list that could not be lowered and may not stay, so that nothing is written."""
 
 
-def load(model: Any, config: GraphImportConfig, options: Options) -> Request:
-    require_known(options.target)
+def load(plan: Plan, model: Any) -> Source:
+    """`model` is a path, a GraphDef, a ConcreteFunction or a Keras model."""
     label = os.fspath(model) if isinstance(model, str | os.PathLike) else f"<{type(model).__name__}>"
-    progress.step("reading")
-    source = devices.with_one_signature(loading.load(model, config, options.time_limit), options)
-    return Request(label, source, config, options)
+    progress.step("reading", progress.Stage.READING)
+    loaded = loading.load(model, plan.config, plan.options.time_limit)
+    source = Source(label, loaded if plan.can.many_signatures else _with_one_signature(loaded))
+    return source.for_rewriting() if plan.rewrites else source
 
 
-def rewritten(request: Request) -> Candidate:
-    progress.step("rewriting")
-    request = replace(request, source=with_saver(request.source))
-    module = pipeline.rewrite(request.source, request.config, request.options)
-    return Candidate(request, module, export_model(module, request.source), True)
+def prepare(plan: Plan, source: Source) -> Candidate:
+    return _rewritten(plan, source.model) if plan.rewrites else _as_it_is(plan, source.model)
 
 
-def as_it_is(request: Request) -> Candidate:
+def _rewritten(plan: Plan, model: Model) -> Candidate:
+    progress.step("rewriting", progress.Stage.REWRITING)
+    module = passes.rewrite(model, plan)
+    refused = () if plan.options.allow_tensorlist_pass_through else module.notes.refused
+    return Candidate(module, export_model(module, model), next(iter(refused), None))
+
+
+def _as_it_is(plan: Plan, model: Model) -> Candidate:
     """The tools get the user's own graph, unless the import flags change it."""
-    if request.options.unroll or request.options.stream_frames or request.options.c_array:
-        raise UsageError("A check takes the model as it is, without --unroll, --stream_frames or --c_array.")
-    module = request.imported()
-    model = export_model(module, request.source)
-    own = original.untouched(request.source, module)
-    if own and not module.refined_inputs and not module.has_new_interface and _is_uncut(own, model):
-        model = own
-    return Candidate(request, module, model, False)
+    module = passes.imported(model, plan)
+    exported, own = export_model(module, model), original.untouched(model, module)
+    is_same = own and not module.refined_inputs and not module.has_new_interface and _is_uncut(own, exported)
+    return Candidate(module, own if own and is_same else exported)
 
 
 def _is_uncut(own: Model, exported: Model) -> bool:
     placeholders = {f"{node.name}:0" for node in own.graph_def.node if node.op.startswith("Placeholder")}
     inputs = [port.tensor for signature in own.signatures.values() for port in signature.inputs.values()]
     return bool(own.saved_model) or (own.signatures == exported.signatures and placeholders.issuperset(inputs))
+
+
+def _with_one_signature(model: Model) -> Model:
+    if len(model.signatures) < 2:
+        return model
+    key, others = "serving_default", [key for key in model.signatures if key not in ("serving_default", "serve")]
+    if key not in model.signatures:
+        raise UsageError(
+            f"A model for a device has one signature. Give --saved_model_signature_key: {', '.join(model.signatures)}."
+        )
+    left_out = f"Only '{key}' is taken, and not {', '.join(others)}. --saved_model_signature_key takes another."
+    return replace(model, signatures={key: model.signatures[key]}, warnings=model.warnings + (left_out,) * bool(others))

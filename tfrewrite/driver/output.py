@@ -1,96 +1,65 @@
-"""The one place that decides what is written, for the command and the Python API alike."""
+"""The last stage, for the command and the Python API alike: what the plan asks for is written."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from tfrewrite.driver import devices
-from tfrewrite.driver.stages import Stages
+from tfrewrite.driver.candidate import Candidate
+from tfrewrite.driver.findings import device_of
+from tfrewrite.driver.outcome import Outcome
+from tfrewrite.driver.plan import Plan
 from tfrewrite.frontend.formats import destinations, freezing, saving
-from tfrewrite.frontend.formats.suffixes import is_graph_def_path
-from tfrewrite.report.findings import Findings
-from tfrewrite.report.public import report_of
+from tfrewrite.frontend.formats.suffixes import Format
+from tfrewrite.lite import c_array
 from tfrewrite.support import progress
-from tfrewrite.support.config.options import Options
-from tfrewrite.support.diagnostics import Error, MismatchError, UnsupportedError, UsageError
-from tfrewrite.targets import names, target_for
 
 
-def require_converter(options: Options) -> None:
-    if not target_for(options).convert:
-        able = [name for name in reversed(names()) if target_for(Options(target=name)).convert]
-        raise UsageError(f"A .tflite file is for --target={' or '.join(able)}, not for {options.target_name}.")
-
-
-def require_flatbuffer(options: Options, is_flatbuffer: bool) -> None:
-    if (options.has_integer_form or options.c_array) and not is_flatbuffer:
-        name = "c_array" if options.c_array else "quantize" if options.is_integer else "mean_values"
-        raise UsageError(f"--{name} is for an output that ends in .tflite.")
-
-
-def refusal(stages: Stages, for_flatbuffer: bool) -> Error | None:
-    """Why nothing may be written. Only the stages that can change the answer are run."""
-    if for_flatbuffer:
-        require_converter(stages.options)
-        findings = stages.findings(for_flatbuffer)
-        return None if findings.ok else _failure(findings)
-    if stages.keeps_refused_list:
-        first = stages.candidate.module.notes.refused[0]
-        return UnsupportedError(f"Nothing was written: at {first.origin}, {first.reason}.")
-    if stages.is_verified(for_flatbuffer) and stages.verification.status == "mismatch":
-        return _failure(stages.findings())
-    return None
-
-
-def flatbuffer_of(stages: Stages) -> Path:
-    if error := refusal(stages, for_flatbuffer=True):
-        raise error
-    return stages.edited.flatbuffers[-1].path
-
-
-def check_destinations(options: Options, path: Path | None, as_flatbuffer: bool, reads: list[Path]) -> None:
+def check_destinations(plan: Plan, model_files: Sequence[Path]) -> None:
     """Refuses, before any work is done, an output that could not be written at the end."""
-    reads = [*reads, *options.files_read]
-    if path:
-        is_file = as_flatbuffer or is_graph_def_path(path)
-        (destinations.check_file if is_file else destinations.check_folder)(path, reads)
-    for file, is_named in zip(devices.c_files(options), (True, False)):
+    reads = [*model_files, *plan.reads]
+    if plan.path:
+        (destinations.check_folder if plan.format is Format.SAVED_MODEL else destinations.check_file)(plan.path, reads)
+    for file, is_named in zip(plan.c_files, (True, False)):
         destinations.check_file(file, reads, is_named)
-    if options.save_failing_inputs:
-        destinations.check_file(Path(options.save_failing_inputs), reads)
+    if plan.options.save_failing_inputs:
+        destinations.check_file(Path(plan.options.save_failing_inputs), reads)
 
 
-def write_flatbuffer(stages: Stages, path: Path | None) -> None:
-    """Writes the .tflite file if it has a path, and the files of --c_array."""
-    file, options, candidate = flatbuffer_of(stages), stages.options, stages.candidate
-    contents = devices.c_texts(file, candidate.module, stages.device, options) if options.c_array else {}
-    destinations.write_files(
-        contents | ({path: file} if path else {}), candidate.request.reads, devices.c_files(options)[1:]
-    )
-
-
-def write(stages: Stages, path: Path, as_flatbuffer: bool) -> None:
-    """Raises the refusal, if there is one."""
-    model, reads = stages.candidate.model, stages.candidate.request.reads
-    check_destinations(stages.options, path, as_flatbuffer, reads)
-    require_flatbuffer(stages.options, as_flatbuffer)
-    if as_flatbuffer:
-        write_flatbuffer(stages, path)
-        return
-    if error := refusal(stages, for_flatbuffer=False):
-        raise error
-    progress.step("writing")
-    saving.save(freezing.freeze(model) if model.saved_model and is_graph_def_path(path) else model, path, reads)
-
-
-def sizes(options: Options, path: Path | None) -> dict[str, int]:
-    """The bytes of each file or folder that a run has written."""
-    paths = [*filter(None, [path]), *devices.c_files(options)]
+def write(outcome: Outcome) -> dict[str, int]:
+    """Writes nothing unless the outcome allows it. Returns the bytes of each file or folder."""
+    plan, file = outcome.plan, outcome.build.file
+    if not plan.format or not outcome.may_write:
+        return {}
+    if plan.format is not Format.TFLITE:
+        write_model(plan, outcome.candidate)
+    elif file:
+        contents: dict[Path, Path | bytes] = {plan.path: file} if plan.path else {}
+        contents.update(zip(plan.c_files, _c_texts(outcome, file) if plan.c_files else ()))
+        destinations.write_files(contents, [*plan.reads, *outcome.source.files], unnamed=plan.c_files[1:])
+    paths = [*filter(None, [plan.path]), *plan.c_files]
     return {str(each): sum(f.stat().st_size for f in (each, *each.rglob("*")) if f.is_file()) for each in paths}
 
 
-def _failure(findings: Findings) -> Error:
-    report = report_of(findings)
-    error = (MismatchError if findings.status == "mismatch" else UnsupportedError)(str(report))
-    error.report = report
-    return error
+def write_model(plan: Plan, candidate: Candidate) -> None:
+    """Writes the candidate as a GraphDef or a SavedModel."""
+    assert plan.path
+    progress.step("writing", progress.Stage.WRITING)
+    model = candidate.model
+    is_frozen = model.saved_model and plan.format is Format.GRAPH_DEF
+    saving.save(freezing.freeze(model) if is_frozen else model, plan.path, [*plan.reads, *saving.files_of(model)])
+
+
+def _c_texts(outcome: Outcome, file: Path) -> tuple[bytes, bytes]:
+    signature, device = next(iter(outcome.candidate.module.signatures.values())), device_of(outcome)
+    notes = [f"Input {place}: {name}" for place, name in enumerate(signature.inputs)]
+    notes += [f"Output {place}: {name}" for place, name in enumerate(signature.outputs)]
+    for state in device.states or ():
+        notes.append(
+            f"Fill {state.input} with {state.zero_point} at first, and copy {state.output} to it after each call."
+        )
+    notes += [f"Ops to register: {' '.join(device.ops_to_register)}"] if device.ops_to_register else []
+    content, stem = file.read_bytes(), outcome.plan.c_files[0].stem
+    return c_array.source(content, stem).encode(), c_array.header(
+        len(content), stem, device.arena_bytes, notes
+    ).encode()

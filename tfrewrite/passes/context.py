@@ -9,20 +9,9 @@ from tfrewrite.ir.analysis.tables import Tables
 from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.capabilities import Capabilities
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
-
-
-@dataclass(frozen=True)
-class Capabilities:
-    """What a target can run."""
-
-    dynamic_shapes: bool = True
-    """Sizes that are known only at run time, such as those of a loop's chunks."""
-    open_inputs: bool = True
-    """Inputs whose sizes are not fixed."""
-    select_ops: bool = False
-    """TensorFlow's own kernels, for ops that have no builtin."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +28,7 @@ class Context:
 
     @property
     def optimizes_loops(self) -> bool:
-        by_default = self.can.dynamic_shapes and not self.options.needs_plain_loops
-        return by_default if self.options.optimize_loops is None else self.options.optimize_loops
+        return self.can.resizing_loops if self.options.optimize_loops is None else self.options.optimize_loops
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,13 @@ class Remedy:
 
 
 @dataclass(frozen=True)
+class Advice:
+    blockers: tuple[Blocker, ...] = ()
+    """Those of the check, each with its reason and its hint."""
+    remedy: Remedy | None = None
+
+
+@dataclass(frozen=True)
 class Outline:
     """The user's graph, for drawing. Each node's place is the path through its scopes, calls and loops."""
 

@@ -11,6 +11,17 @@ from tfrewrite.report.findings import Device, Findings, Verification
 from tfrewrite.support.diagnostics import Blocker, Repair
 from tfrewrite.support.shapes import TensorType
 
+OPTIONAL_KEYS = (
+    "arena_bytes",
+    "ops_to_register",
+    "states",
+    "quantization",
+    "random_nodes",
+    "suggested_flags",
+    "written",
+)
+"""A model has these only where they apply."""
+
 
 def render_json(models: Sequence[Findings]) -> str:
     return json.dumps({"schema": 1, "models": list(map(as_json, models))}, indent=1)

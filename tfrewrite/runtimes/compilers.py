@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from tfrewrite.ir import traits
 from tfrewrite.runtimes import messages
-from tfrewrite.runtimes.complaints import Complaint, Reply
 from tfrewrite.runtimes.model_files import ModelFiles
-from tfrewrite.support.diagnostics import Cause
+from tfrewrite.runtimes.reply import Reply
+from tfrewrite.support.diagnostics import Cause, Complaint
 from tfrewrite.support.tf_private import registries
 
 Shapes = dict[str, tuple[int, ...]]

@@ -9,17 +9,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.runtimes import flatbuffer, messages
-from tfrewrite.runtimes.complaints import Complaint, Reply
+from tfrewrite.lite import flatbuffer
+from tfrewrite.runtimes import messages
 from tfrewrite.runtimes.model_files import ModelFiles
-from tfrewrite.support.diagnostics import Cause
+from tfrewrite.runtimes.reply import Reply
+from tfrewrite.support.config.quantization import Mode
+from tfrewrite.support.diagnostics import Cause, Complaint
 from tfrewrite.support.tf_private import lite, registries
 
 
 @dataclass(frozen=True)
 class Settings:
     select_ops: bool = False
-    quantize: str | None = None
+    quantize: Mode | None = None
     custom_ops: bool = False
     """Whether an op without a builtin is to be a custom op in the file, where it would be a Select TF op."""
     is_loaded_elsewhere: bool = False
@@ -77,15 +79,18 @@ def _converter(model: ModelFiles, settings: Settings) -> Any:
     quick = settings.is_loaded_elsewhere and model.has_objects and lite.converter_without_loading(*source)
     converter = quick or tf.lite.TFLiteConverter.from_saved_model(*source)
     lite.keep_signatures(converter, list(model.signatures))
-    if settings.quantize:
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.target_spec.supported_types = [tf.float16] if settings.quantize == "float16" else []
+    shrink_weights(converter, settings.quantize)
     return converter
 
 
+def shrink_weights(converter: Any, mode: Mode | None) -> None:
+    if mode:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.target_spec.supported_types = [tf.float16] if mode is Mode.FLOAT16 else []
+
+
 def _custom_operators(path: Path) -> Iterator[Complaint]:
-    model = flatbuffer.read(path)
-    for each in flatbuffer.operators(model):
-        if code := (model.operatorCodes[each.op.opcodeIndex].customCode or b"").decode():
-            complaint = Complaint(code, Cause.CUSTOM, each.output_names)
-            yield replace(complaint, op=code[4:], cause=Cause.FLEX) if code.startswith("Flex") else complaint
+    for op in flatbuffer.read(path).ops():
+        if code := (op.custom_code or b"").decode():
+            cause = Cause.FLEX if code.startswith("Flex") else Cause.CUSTOM
+            yield replace(op.complaint(cause), op=code.removeprefix("Flex"))

@@ -6,16 +6,16 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from tfrewrite.runtimes import lone_ops
-from tfrewrite.runtimes.complaints import Complaint, Reply
-from tfrewrite.support.diagnostics import Cause, first_line
+from tfrewrite.lite import lone_ops
+from tfrewrite.lite.flatbuffer import read
+from tfrewrite.runtimes.reply import Reply
+from tfrewrite.support.diagnostics import Cause, Complaint, first_line
 from tfrewrite.support.isolation import jobs
 from tfrewrite.support.tf_private import lite
 
@@ -43,13 +43,13 @@ def operator_faults(flatbuffer: Path, seconds: float) -> Iterator[Complaint]:
 
 def _try_operators(flatbuffer: Path, skipped: int) -> Iterator[tuple[bool, list[Complaint]]]:
     """Yields for each kind of operator (False, what it means if the process now dies) and (True, the complaints)."""
-    for lone in lone_ops.lone_ops(flatbuffer)[skipped:]:
+    for lone in lone_ops.lone_ops(read(flatbuffer))[skipped:]:
         yield False, _complaints(lone, "it aborts the process") if lone.is_safe_to_run else []
         yield True, _complaints(lone, fault) if (fault := _fault(lone)) else []
 
 
 def _complaints(lone: lone_ops.LoneOp, fault: str) -> list[Complaint]:
-    return [replace(lone.complaint, names=names, detail=f"{Cause.RUNTIME.value}: {fault}") for names in lone.places]
+    return [op.complaint(Cause.RUNTIME, f"{Cause.RUNTIME.value}: {fault}") for op in lone.ops]
 
 
 def _fault(lone: lone_ops.LoneOp) -> str | None:
@@ -58,7 +58,7 @@ def _fault(lone: lone_ops.LoneOp) -> str | None:
         interpreter.allocate_tensors()
         if lone.is_safe_to_run:
             for detail in interpreter.get_input_details():
-                fill = np.zeros if lone.complaint.op.startswith("stablehlo.") else np.ones  # an index, or a divisor
+                fill = np.zeros if lone.ops[0].name.startswith("STABLEHLO_") else np.ones  # an index, or a divisor
                 interpreter.set_tensor(detail["index"], fill(detail["shape"], detail["dtype"]))
             interpreter.invoke()
     except (RuntimeError, ValueError) as error:
@@ -128,8 +128,8 @@ def _failure(flatbuffer: Path, errors: list[Exception]) -> Reply:
         return Reply(doubt=f"{text}. Give --verify_inputs, or pin them with --input_shapes")
     if not named:
         return Reply(stopped=f"the model converts, and LiteRT cannot prepare it: {cause}")
-    complaint = lone_ops.complaint_for(named.group(2), f"{Cause.RUNTIME.value}: {cause}")
-    return Reply((replace(complaint, names=lone_ops.names_of(flatbuffer, named.group(2), int(named.group(1)))),))
+    op = read(flatbuffer).op_at(named.group(2), int(named.group(1)))
+    return Reply((op.complaint(Cause.RUNTIME, f"{Cause.RUNTIME.value}: {cause}"),))
 
 
 def _cause(error: Exception) -> str:

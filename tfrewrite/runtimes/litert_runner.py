@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrewrite.runtimes.running import Feed, Runner
+from tfrewrite.ir.feed import Feed
+from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support.tf_private import lite
 
 
-def litert_runner(flatbuffer: Path, quantize: str | None = None) -> Runner:
-    return Runner(f"LiteRT ({quantize})" if quantize else "LiteRT", partial(_Loaded, flatbuffer), quantize)
+def runner(flatbuffer: Path) -> Runner:
+    return Runner("LiteRT", partial(_Loaded, flatbuffer))
 
 
 class _Loaded:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tfrewrite.runtimes.complaints import Complaint
-from tfrewrite.support.diagnostics import Cause, first_line
+from tfrewrite.support.diagnostics import Cause, Complaint, first_line
 
 _ERROR = re.compile(r"^(.*?)error: (?:loc\((.*?)\): )?(.*)$", re.MULTILINE)
 _OP = re.compile(r"'(tfl?|vhlo|mhlo|chlo|stablehlo)\.([\w>]+?)(?:_v\d+)?'")

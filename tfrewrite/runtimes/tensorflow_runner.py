@@ -7,8 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrewrite.ir.feed import Call, Feed
 from tfrewrite.runtimes.model_files import ModelFiles
-from tfrewrite.runtimes.running import Call, Feed, Runner
+from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support.tf_private import registries
 
 

@@ -65,9 +65,22 @@ class Cause(enum.Enum):
     LIST = "it is a list op"
     UNLISTED = "the file of supported ops does not name it"
     UNKNOWN = "it is a custom op, which TensorFlow does not know"
-    MICRO = "TFLite Micro cannot run it"
+    KERNEL = "the target has no kernel for it"
     FLOAT = "it has no integer form"
     FORM = "it cannot be streamed or unrolled"
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """What a tool objects to, in its own terms. It becomes a Blocker once the user's node behind it has been found."""
+
+    op: str
+    cause: Cause
+    names: tuple[str, ...] = ()
+    """The node's name, or that of a tensor made from it, and then the names of its callers."""
+    detail: str = ""
+    """Replaces the cause's own reason."""
+    hint: str = ""
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,11 @@ class Blocker:
     hint: str = ""
     operands: tuple[TensorType, ...] = ()
     cause: Cause = Cause.LIST
+    results: tuple[TensorType, ...] = ()
+
+    @property
+    def dtypes(self) -> set[str | None]:
+        return {each.dtype for each in (*self.operands, *self.results)}
 
 
 class Refusal(UnsupportedError):

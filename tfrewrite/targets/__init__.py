@@ -23,9 +23,14 @@ def require_known(name: str) -> None:
         raise UsageError(f"Unknown target '{name}'. The targets are {', '.join(names())}.")
 
 
+def named(name: str) -> Target:
+    require_known(name)
+    target: Target = importlib.import_module(f"{__name__}.{name}").TARGET
+    return target
+
+
 def target_for(options: Options) -> Target:
-    require_known(options.target)
-    target: Target = importlib.import_module(f"{__name__}.{options.target}").TARGET
+    target = named(options.target)
     if options.supported_ops_file:
         from tfrewrite.targets.common.listed_ops import listed_ops_target
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from functools import partial
-
-from tfrewrite.passes.context import Capabilities
 from tfrewrite.passes.litert import WORKAROUND_PASSES
-from tfrewrite.targets.common import converting
+from tfrewrite.runtimes.reply import Reply
+from tfrewrite.support.capabilities import Capabilities
+from tfrewrite.support.config.quantization import Mode
 from tfrewrite.targets.common.subject import Subject
-from tfrewrite.targets.common.target import Check, Conversion, Target
+from tfrewrite.targets.common.target import Check, Target
 
 
-def check(subject: Subject, conversion: Conversion) -> Check:
-    blockers = subject.blockers(conversion.complaints, conversion.stopped, takes_lists=True)
-    return Check(blockers, conversion.stopped, converting.platform_doubt(subject))
+def check(subject: Subject, converted: Reply) -> Check:
+    blockers = subject.blockers(converted.complaints, converted.stopped, takes_lists=True)
+    return Check(blockers, converted.stopped, subject.platform_doubt)
 
 
 TARGET = Target(
+    name="The Select TF runtime",
     check=check,
-    can=Capabilities(select_ops=True),
+    can=Capabilities(tflite=True, select_ops=True, quantizations=frozenset({Mode.DYNAMIC_RANGE, Mode.FLOAT16})),
     passes=WORKAROUND_PASSES,
-    convert=partial(converting.convert, select_ops=True),
 )

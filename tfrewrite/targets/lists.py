@@ -5,4 +5,4 @@ from __future__ import annotations
 from tfrewrite.passes.litert import WORKAROUND_PASSES
 from tfrewrite.targets.common.target import Check, Target
 
-TARGET = Target(check=lambda subject, _: Check(subject.list_ops()), passes=WORKAROUND_PASSES)
+TARGET = Target(name="The scan for lists", check=lambda subject, _: Check(subject.list_ops()), passes=WORKAROUND_PASSES)

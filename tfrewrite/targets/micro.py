@@ -2,88 +2,114 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from pathlib import Path
 
-from tfrewrite.passes.context import Capabilities
+from tfrewrite.lite import flatbuffer, kernels
+from tfrewrite.lite.lowerings import MAX_CONCATENATED
+from tfrewrite.lite.program import Op
 from tfrewrite.passes.litert import WORKAROUND_PASSES
-from tfrewrite.runtimes import flatbuffer, lone_ops
-from tfrewrite.runtimes.complaints import Complaint, Reply
-from tfrewrite.runtimes.editing import forms, tidying
-from tfrewrite.runtimes.editing.program import Program
-from tfrewrite.runtimes.litert_runner import litert_runner
-from tfrewrite.runtimes.micro import interpreter, kernels
-from tfrewrite.runtimes.running import Runner
+from tfrewrite.runtimes import litert_runner, micro_runner
+from tfrewrite.runtimes.reply import Reply
+from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support import progress
-from tfrewrite.support.diagnostics import Cause
-from tfrewrite.targets.common import converting
+from tfrewrite.support.capabilities import Capabilities, Kernel
+from tfrewrite.support.config.quantization import Mode
 from tfrewrite.targets.common.subject import Subject
-from tfrewrite.targets.common.target import Check, Conversion, Flatbuffer, Target
+from tfrewrite.targets.common.target import Check, Target
 
+_NAME = "TFLite Micro"
 _WITHOUT_INTERPRETER = (
     "TFLite Micro is not installed, so the ops were held against a table, LiteRT stands in for it, and the arena's "
     "size is unknown. On Linux x86-64, install tfrewrite[micro]."
 )
-_EDITS = (
-    tidying.unshare_graphs,
-    tidying.sink_constants,
-    tidying.sign_fake_quantization,
-    forms.narrow_arg_reductions,
-    partial(forms.replace_lacking, lacks=kernels.lack),
-    tidying.shorten_names,
-)
+# A test holds these tables against the interpreter.
+_BY_TYPES = {
+    "float32": "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE",
+    "float32 int8": """ADD_N ARG_MAX ARG_MIN BATCH_TO_SPACE_ND CUMSUM DEPTH_TO_SPACE ELU EMBEDDING_LOOKUP GATHER
+        GATHER_ND HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX MIRROR_PAD PRELU REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR
+        SPACE_TO_BATCH_ND SPACE_TO_DEPTH""",
+    "float32 int8 int16": """ABS AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D EXPAND_DIMS FULLY_CONNECTED
+        LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN RELU RELU6 RESIZE_NEAREST_NEIGHBOR RSQRT SELECT_V2 SOFTMAX SUM TANH
+        TRANSPOSE TRANSPOSE_CONV""",
+    "float32 int8 int32": "DIV FILL",
+    "float32 int8 int32 int64": "GREATER_EQUAL LESS LESS_EQUAL ZEROS_LIKE",
+    "float32 int8 int32 int64 bool": "EQUAL NOT_EQUAL",
+    "float32 int8 int16 int32 uint8": "QUANTIZE",
+    "float32 int8 int16 int32": """ADD DYNAMIC_UPDATE_SLICE MUL PAD PADV2 SPLIT SPLIT_V
+        SQUARED_DIFFERENCE SUB UNPACK""",
+    "float32 int8 int16 int32 int64": "GREATER MAXIMUM MINIMUM PACK",
+    "float32 int8 int16 int32 bool": "CAST SLICE STRIDED_SLICE",
+    "float32 int8 int16 int32 int64 bool": "BROADCAST_TO CONCATENATION RESHAPE REVERSE_V2 SHAPE SQUEEZE",
+    "int8 int16": "DEQUANTIZE",
+    "bool": "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL",
+}
+_ANY_TYPE = "WHILE IF CALL_ONCE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE UNIDIRECTIONAL_SEQUENCE_LSTM"
+_INT32_INDICES = ("GATHER", "GATHER_ND", "PAD", "PADV2", "TRANSPOSE")
+_CONSTANT_OPERANDS = {
+    **dict.fromkeys(("BROADCAST_TO", "EXPAND_DIMS", "PAD", "PADV2", "TRANSPOSE", "RESIZE_BILINEAR"), (1,)),
+    **{"RESIZE_NEAREST_NEIGHBOR": (1,), "FILL": (0,), "SPLIT": (0,), "SPLIT_V": (2,), "STRIDED_SLICE": (1, 2, 3)},
+}
 
 
-def check(subject: Subject, conversion: Conversion) -> Check:
+def _limit(op: Op) -> str | None:
+    if op.name in ("CAST", "ARG_MAX", "ARG_MIN") and op.outputs[0].dtype not in (OPS["CAST"].types or ()):
+        return f"has no {op.name} that gives {op.outputs[0].dtype}"
+    if op.name == "CONCATENATION" and len(op.inputs) > MAX_CONCATENATED:
+        return f"concatenates at most {MAX_CONCATENATED} tensors"
+    return None
+
+
+OPS = dict.fromkeys(_ANY_TYPE.split(), Kernel()) | {
+    name: Kernel(
+        frozenset(types.split()),
+        constant_operands=_CONSTANT_OPERANDS.get(name, ()),
+        int32_operands=(1,) * (name in _INT32_INDICES),
+        limit=_limit,
+    )
+    for types, names in _BY_TYPES.items()
+    for name in names.split()
+}
+
+
+def check(subject: Subject, converted: Reply) -> Check:
     """The table names every op that is lacking. The interpreter would stop at the first, and has the last word."""
-    complaints, reply, ops = conversion.complaints, Reply(), tuple[str, ...]()
-    if conversion.flatbuffers:
-        path = conversion.flatbuffers[-1].path
-        program = Program.of(flatbuffer.read(path))
-        lacking, ops = tuple(_lacking(program)), tuple(sorted({op.name for op in program.ops()}))
+    complaints, reply, ops = converted.complaints, Reply(), tuple[str, ...]()
+    if converted.flatbuffer:
+        program = flatbuffer.read(converted.flatbuffer)
+        lacking, ops = (
+            tuple(kernels.complaints(program, subject.can, _NAME)),
+            tuple(sorted({op.name for op in program.ops()})),
+        )
         complaints += lacking
-        if not lacking and "CUSTOM" not in ops and interpreter.is_installed():
-            progress.step("preparing in TFLite Micro")
-            reply = interpreter.prepare(path, subject.options.time_limit)
-    stopped = conversion.stopped or reply.stopped
+        if not lacking and "CUSTOM" not in ops and micro_runner.is_installed():
+            progress.step(f"preparing in {_NAME}", progress.Stage.CHECKING)
+            reply = micro_runner.prepare(converted.flatbuffer, subject.options.time_limit)
+    stopped = converted.stopped or reply.stopped
     return Check(
         subject.blockers(complaints + reply.complaints, stopped),
         stopped,
-        converting.platform_doubt(subject),
-        caveat=None if interpreter.is_installed() else _WITHOUT_INTERPRETER,
+        subject.platform_doubt,
+        caveat=None if micro_runner.is_installed() else _WITHOUT_INTERPRETER,
         ops_to_register=ops,
-        arena_bytes=reply.arena_bytes if isinstance(reply, interpreter.Trial) else None,
+        arena_bytes=reply.arena_bytes if isinstance(reply, micro_runner.Trial) else None,
     )
 
 
-def _lacking(program: Program) -> Iterator[Complaint]:
-    """An unknown size is blamed on the operator at which it starts."""
-    has_start = False
-    for is_fallback in (False, True):
-        for op in program.ops():
-            reason = None if op.name == "CUSTOM" or is_fallback else kernels.lack(op)
-            is_fixed = all(each.is_static for each in op.inputs if each)
-            if not all(each.is_static for each in op.outputs) and (not has_start if is_fallback else is_fixed):
-                reason, has_start = reason or "the size of its result is not fixed, as TFLite Micro needs", True
-            if reason:
-                names = tuple(op.outputs[0].name.split(";")) if op.outputs else ()
-                yield replace(lone_ops.complaint_for(op.name, reason), cause=Cause.MICRO, names=names)
-
-
-def runner(file: Flatbuffer, subject: Subject) -> Runner:
-    """The float model behind an integer one may have ops that only their integer forms spare Micro."""
-    is_stand_in = subject.options.is_integer and not file.quantize
-    in_litert = is_stand_in or not interpreter.is_installed()
-    return (litert_runner if in_litert else interpreter.micro_runner)(file.path, file.quantize)
+def runner(file: Path) -> Runner:
+    return (micro_runner if micro_runner.is_installed() else litert_runner).runner(file)
 
 
 TARGET = Target(
+    name=_NAME,
     check=check,
-    can=Capabilities(dynamic_shapes=False, open_inputs=False),
-    repairs_by_default=True,
+    can=Capabilities(
+        tflite=True,
+        dynamic_shapes=False,
+        resizing_loops=False,
+        many_signatures=False,
+        quantizations=frozenset({Mode.INT8, Mode.INT16X8}),
+        ops=OPS,
+    ),
     passes=WORKAROUND_PASSES,
-    convert=partial(converting.convert, lacks=kernels.lack),
-    edits=lambda options: _EDITS,
     runner=runner,
 )

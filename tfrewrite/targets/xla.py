@@ -6,24 +6,24 @@ import tensorflow as tf
 
 from tfrewrite.ir import traits
 from tfrewrite.ir.graph import Node
-from tfrewrite.passes.context import Capabilities
 from tfrewrite.runtimes import compilers
-from tfrewrite.runtimes.complaints import ask
+from tfrewrite.runtimes.reply import Reply, ask
 from tfrewrite.support import progress
+from tfrewrite.support.capabilities import Capabilities
 from tfrewrite.support.diagnostics import Cause
 from tfrewrite.support.isolation import jobs
-from tfrewrite.targets.common.locating import at_node, unique
+from tfrewrite.targets.common.locator import at_node, unique
 from tfrewrite.targets.common.subject import Subject
-from tfrewrite.targets.common.target import Check, Conversion, Target
+from tfrewrite.targets.common.target import Check, Target
 
 _NO_XLA_KERNEL_NEEDED = (*traits.STRUCTURE, *traits.TF1_FORWARDING, "LoopCond", "VarHandleOp")
 
 
-def check(subject: Subject, _: Conversion) -> Check:
+def check(subject: Subject, _: Reply) -> Check:
     """A real compilation decides. It names one op, so the registry of kernels supplies the others."""
     if subject.objection:
         return Check(subject.blockers((), subject.objection), subject.objection)
-    progress.step("compiling with XLA")
+    progress.step("compiling with XLA", progress.Stage.CHECKING)
     seconds = subject.options.time_limit
     reply = ask("XLA", compilers.compile_with_xla, subject.files(), subject.likely_shapes(2, 3), seconds=seconds)
     if not reply.complaints and not reply.stopped:
@@ -53,4 +53,4 @@ def _lacks_xla_kernel(node: Node, kernels: list[dict[str, set[int]]]) -> str | N
     return None if has_one else "XLA has no kernel for it with these types"
 
 
-TARGET = Target(check=check, can=Capabilities(dynamic_shapes=False))
+TARGET = Target(name="XLA", check=check, can=Capabilities(resizing_loops=False))

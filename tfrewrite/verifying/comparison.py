@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.shapes import format_shape
 
 # The relative tolerance, and the absolute one as a share of the output's scale.
-_TOLERANCES = {None: (1e-3, 1e-4), "float16": (1e-2, 1e-2), "dynamic_range": (5e-2, 1e-1)}
+_TOLERANCES = {None: (1e-3, 1e-4), Mode.FLOAT16: (1e-2, 1e-2), Mode.DYNAMIC_RANGE: (5e-2, 1e-1)}
 _HALF_PRECISION = (3e-2, 3e-2)
 _SCALE_OF_ZEROS = 0.1
 _SMALLEST_MASK, _MASK_GAP = 1e3, 100
@@ -33,7 +34,7 @@ class Difference:
 @dataclass(frozen=True)
 class Tolerance:
     options: Options
-    quantize: str | None = None
+    quantize: Mode | None = None
 
     def compare(self, got: np.ndarray, wanted: np.ndarray, usual_scale: float, takes_any_for_nan: bool) -> Difference:
         """`usual_scale` is that of the output over all runs."""

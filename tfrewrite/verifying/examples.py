@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.module import Port, Signature
 from tfrewrite.ir.stream import Stream
-from tfrewrite.runtimes.running import Feed
 from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.verifying import given
 

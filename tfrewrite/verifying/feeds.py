@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.analysis.input_shapes import Clues, Shapes, shapes_to_try
-from tfrewrite.runtimes.running import Feed
+from tfrewrite.ir.feed import Feed
 from tfrewrite.verifying.text import sentence
 
 MAX_GENERATED_BYTES = 2**28

@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from tfrewrite.frontend.formats import destinations
 from tfrewrite.ir.facts import compatible
+from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.module import Port, Signature
-from tfrewrite.runtimes.running import Feed
 from tfrewrite.support.diagnostics import UsageError, first_line
 from tfrewrite.support.shapes import format_shape
 
@@ -85,12 +85,16 @@ def fit(given: Any, name: str, port: Port) -> np.ndarray:
     raise ValueError(f"'{name}' holds {array.dtype} values, and the model takes {port.dtype.name}")
 
 
-def save_feed(arrays: Mapping[str, np.ndarray], file: Path, reads: Sequence[Path]) -> None:
-    """As `read_feeds` reads it. Not `numpy.savez`, whose own keywords an input may be named after."""
-    with destinations.new_file(file, reads) as staged, zipfile.ZipFile(staged, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                np.save(stream, _storable(array))
+def save_feed(arrays: Mapping[str, np.ndarray], file: Path, reads: Sequence[Path]) -> str:
+    """Writes inputs as `read_feeds` reads them, and returns a note that says so or why not."""
+    try:  # not numpy.savez, whose own keywords an input may be named after
+        with destinations.new_file(file, reads) as staged, zipfile.ZipFile(staged, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                    np.save(stream, _storable(array))
+    except UsageError as error:  # the mismatch matters more
+        return f"--save_failing_inputs: {error}"
+    return f"The inputs that showed the mismatch are in '{file}'."
 
 
 def _storable(array: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tfrewrite.runtimes.running import Answer, Rejection, Runner, answers_of
+from tfrewrite.runtimes.runner import Answer, Rejection, Runner, answers_of
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.isolation import jobs
 from tfrewrite.verifying import randomness
@@ -47,9 +47,8 @@ class Judgement:
     noise: set[Key] = field(default_factory=set)
 
 
-def judge(runner: Runner, reference: Reference, options: Options, answers: list[Answer] | None = None) -> Judgement:
-    """`answers` are those of a run in TensorFlow that has been made already."""
-    return _Judge(runner, reference, options).run(answers)
+def judge(runner: Runner, reference: Reference, options: Options) -> Judgement:
+    return _Judge(runner, reference, options).run()
 
 
 class _Judge:
@@ -63,11 +62,11 @@ class _Judge:
                 self._wanted[feed.signature, name].append(array)
         self._scales = {key: usual_scale(arrays) for key, arrays in self._wanted.items()}
 
-    def run(self, known: list[Answer] | None) -> Judgement:
+    def run(self) -> Judgement:
         judgement, fresh = self._judgement, self._fresh_starts()
         sessions = [self._feeds, *([self._feeds[run]] for run in fresh)]
         try:
-            answers, *alone = [known] if known else answers_of(self._runner, sessions, self._reference.seconds)
+            answers, *alone = answers_of(self._runner, sessions, self._reference.seconds)
         except jobs.ChildFailed as failure:
             return Judgement(doubt=f"the result in {self._runner.runtime} {failure}", has_finished=False)
         answered = self._without_marginal_failures(answers)

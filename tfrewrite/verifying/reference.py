@@ -12,11 +12,12 @@ import numpy as np
 
 from tfrewrite.frontend.exporting import export_model, finish
 from tfrewrite.ir.analysis.variables import Checkpoint
+from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.ir.module import Module, Signature
 from tfrewrite.runtimes import safety
 from tfrewrite.runtimes.model_files import custom_op_defs, write_files
-from tfrewrite.runtimes.running import Answer, Feed, Rejection, Runner, answers_of
+from tfrewrite.runtimes.runner import Answer, Rejection, Runner, answers_of
 from tfrewrite.runtimes.tensorflow_runner import tensorflow_runner
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Error
@@ -30,7 +31,6 @@ from tfrewrite.verifying.searching import Found, Search, find_feeds
 _NUDGE_ULPS = (4, 8, 12, 16, 24, 32)
 _REDRAWS = 24
 _MAX_CRASHES = 8
-_MAX_SMALL_BYTES = 2**26
 _UNMEASURED = coverage.Goal("unknown, since the copy of the model that keeps the tally does not run", False)
 
 Outputs = dict[str, np.ndarray]
@@ -79,11 +79,6 @@ class Original:
     """Makes another such module, in which TF1's frames are raised."""
     options: Options
     scratch: Path
-
-    @cached_property
-    def is_small(self) -> bool:
-        """Whether two processes may hold the model at once."""
-        return original.weight_bytes(self.module) < _MAX_SMALL_BYTES
 
     def in_tensorflow(self, model: Model, as_served: bool = False) -> Runner:
         """`as_served` loads a SavedModel as a server does, without the slow revival of its Python objects."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from tfrewrite.ir.analysis.input_shapes import MAX_FREE_ELEMENTS
-from tfrewrite.runtimes.running import Rejection
+from tfrewrite.runtimes.runner import Rejection
 from tfrewrite.verifying.feeds import Generator, Plan
 
 _NUMBER = re.compile(r"(?<![\w/:.-])\d+(?![\w/])")

@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from tfrewrite.ir.analysis.input_shapes import MAX_FREE_ELEMENTS
-from tfrewrite.runtimes.running import Answer, Feed, Rejection, Runner, start
+from tfrewrite.ir.feed import Feed
+from tfrewrite.runtimes.runner import Answer, Rejection, Runner, start
 from tfrewrite.verifying import coverage, resizing, variations
 from tfrewrite.verifying.comparison import is_inexact
 from tfrewrite.verifying.feeds import FLOAT_STYLES, ROUNDS, Generator, Plan, Slot

@@ -14,9 +14,10 @@ import tensorflow as tf
 
 from tfrewrite.ir.analysis import tables
 from tfrewrite.ir.analysis.variables import Checkpoint
+from tfrewrite.ir.feed import Call, Feed
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature
-from tfrewrite.runtimes.running import Call, Feed, Runner
+from tfrewrite.runtimes.runner import Runner
 
 _WORDS_OF_A_TABLE = 48
 _UNKNOWN = tuple(each.encode() for each in ("zyxqv", "42", "naïve", "ÉCOLE", "ΟΔΟΣ", "日本語", "🙂", "it's", "x" * 70))

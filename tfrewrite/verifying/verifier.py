@@ -2,79 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
-from tfrewrite.report.findings import Comparison, Verification
-from tfrewrite.runtimes.running import Runner, answers_once_known, load_failure
-from tfrewrite.support import background, progress
+from tfrewrite.report.findings import Comparison, Quantization, Verification
+from tfrewrite.runtimes.runner import Runner, load_failure
+from tfrewrite.support import progress
 from tfrewrite.support.config.options import Options
+from tfrewrite.verifying import measurement
+from tfrewrite.verifying.adapter import Adapter
 from tfrewrite.verifying.comparison import is_inexact
 from tfrewrite.verifying.judging import Compared, Judgement, Key, judge, what_would_settle
 from tfrewrite.verifying.reference import Original, Reference, Undecided
-from tfrewrite.verifying.updates import with_plain_updates
 
 _MAX_NAMED = 3
 
 
-def verify(
-    original: Original,
-    reference: Callable[[], Reference],
-    result: Model,
-    convert: Callable[[], list[Runner]] | None,
-    adapt: Callable[[Runner], Runner],
-    signatures: dict[str, Signature],
-) -> Verification:
-    """The result runs in TensorFlow, and then in each converted form. `adapt` makes a runner take `signatures`."""
-    if fault := _interface_fault(original, signatures):
+@dataclass(frozen=True)
+class Result:
+    """What is held against the original."""
+
+    model: Model
+    adapter: Adapter
+    runners: Sequence[Runner] = ()
+    """Its converted forms."""
+    measured: Quantization | None = None
+    tail: Model | None = None
+    """The same streaming model for the frames behind the last whole block."""
+
+
+def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verification:
+    """Runs the result in TensorFlow, and then in each converted form."""
+    adapter, options = result.adapter, original.options
+    if fault := _interface_fault(original, adapter.signatures()):
         return Verification("mismatch", fault)
-
-    def ahead_of_time() -> Judgement:
-        runner = adapt(original.in_tensorflow(stand_in()))
-        answers = answers_once_known(runner, lambda: reference().feeds, original.options.time_limit)
-        return judge(runner, reference(), original.options, answers)
-
-    # A small result need not wait for the converter, whose file will try the real updates.
-    stand_in = cache(partial(with_plain_updates, result))
-    early = background.start(ahead_of_time) if convert and original.is_small else None
-    converted = convert() if convert else []
     try:
-        progress.step("running the original")
-        known = reference()
-        works: list[Callable[[], Judgement]] = [partial(judge, adapt(e), known, original.options) for e in converted]
-        if early and (converted or stand_in() is result):
-            works = [early, *map(background.start, works)]
-        else:
-            works.insert(0, partial(judge, adapt(original.in_tensorflow(result)), known, original.options))
-        return _verdict(known, zip(["TensorFlow", *(each.runtime for each in converted)], works))
+        if adapter.last_frames and not result.tail:
+            raise Undecided(
+                f"the last {adapter.last_frames} frames fill no block. Let --stream_frames divide the length"
+            )
+        progress.step("running the original", progress.Stage.RUNNING_ORIGINAL)
+        reference = original.reference(adapter.signatures(fixes_length=True), list(given))
+        tail = original.in_tensorflow(result.tail) if result.tail else None
+        runners = [adapter.runner(each, tail) for each in (original.in_tensorflow(result.model), *result.runners)]
+        return hold_against(reference, runners, options, result.measured)
     except Undecided as doubt:
-        failure = _load_failure(original, result, converted)
+        if result.measured and (fault := measurement.fault_of(result.measured, options)):
+            return Verification("mismatch", fault)
+        failure = _load_failure(original, result)
         message = f"not verified: {doubt}" + (f". The result does not load either: {failure}" if failure else "")
         return Verification("incomplete", message, does_result_run=not failure)
 
 
-def _load_failure(original: Original, result: Model, converted: list[Runner]) -> str | None:
+def _load_failure(original: Original, result: Result) -> str | None:
     try:
-        return load_failure(converted[-1] if converted else original.in_tensorflow(result), original.options.time_limit)
+        runner = result.runners[-1] if result.runners else original.in_tensorflow(result.model)
     except Undecided:  # it is not safe to load
         return None
+    return load_failure(runner, original.options.time_limit)
 
 
-def hold_against(reference: Reference, runners: Sequence[Runner], options: Options) -> Verification:
-    return _verdict(reference, ((each.runtime, partial(judge, each, reference, options)) for each in runners))
-
-
-def _verdict(reference: Reference, works: Iterable[tuple[str, Callable[[], Judgement]]]) -> Verification:
+def hold_against(
+    reference: Reference, runners: Sequence[Runner], options: Options, measured: Quantization | None = None
+) -> Verification:
     judgements: dict[str, Judgement] = {}
-    for runtime, judged in works:
-        progress.step(f"running the result in {runtime}")
-        judgements[runtime] = judged()
-        if judgements[runtime].faults:
+    for runner in runners:
+        progress.step(f"running the result in {runner.runtime}", progress.Stage.RUNNING_RESULT)
+        judgements[runner.runtime] = judge(runner, reference, options)
+        if judgements[runner.runtime].faults:
             break
     compared = [(runtime, each) for runtime, judgement in judgements.items() for each in judgement.compared]
     worst = max(compared, key=lambda pair: pair[1].difference.error, default=None)
@@ -95,6 +96,12 @@ def _verdict(reference: Reference, works: Iterable[tuple[str, Callable[[], Judge
     runtime, last = list(judgements.items())[-1]
     if last.faults:
         return _mismatch(verification, reference, runtime, last.faults)
+    if measured:
+        largest = max((each.largest or 0.0 for each in measured.outputs), default=0.0)
+        worse: Any = {"max_abs_error": largest, "worst": None} if largest > verification.max_abs_error else {}
+        verification = replace(verification, runtimes=(*verification.runtimes, measured.runtime), **worse)
+        if fault := measurement.fault_of(measured, options):
+            return replace(verification, status="mismatch", message=fault)
     doubt = next(filter(None, (each.doubt for each in judgements.values())), None)
     if not doubt and len(silent) == len(_outputs(reference)):
         doubt = "the original gave nothing but zeros, NaN or empty outputs. Give real inputs with --verify_inputs"

@@ -61,7 +61,7 @@ def test_custom_gradient(tmp_path, is_attribute):
     function = tf.function(lambda x: {"y": tf.scan(tf.add, tf.nn.silu(tf.atan(x)))}, [tf.TensorSpec([None, 2])])
     root.function = function if is_attribute else None
     tf.saved_model.save(root, tmp_path / "m", signatures=function)
-    saving.save(tfrewrite.rewrite(tmp_path / "m")._stages.candidate.model, tmp_path / "result")
+    saving.save(tfrewrite.rewrite(tmp_path / "m")._candidate.model, tmp_path / "result")
     for answer in (
         *run_saved_model(tmp_path / "result", [feed]),
         LiteRunner(convert_saved_model(tmp_path / "result"))(**feed),

@@ -54,5 +54,5 @@ def test_rows_that_are_used_in_another_way_are_refused():
             encoded_ragged=stacked, input_ragged_rank=0, output_ragged_rank=1, Tvalues=tf.float32, Tsplits=tf.int32
         )[1]
 
-    (refusal, *_) = tfrewrite.rewrite(*trace(program, FEEDS[0]))._stages.candidate.module.notes.refused
+    (refusal, *_) = tfrewrite.rewrite(*trace(program, FEEDS[0]))._candidate.module.notes.refused
     assert "RaggedTensor" in refusal.reason

@@ -74,7 +74,7 @@ def test_writes_of_a_variable_keep_their_order(tmp_path):
     source, feeds = save_program(tmp_path / "in", program, root, x=[3]), [{"x": normal(3)}] * 2
     result = tfrewrite.rewrite(source, unroll=True, verify=False)
     result.save(tmp_path / "out")
-    assert "While" not in [node.op for node in result._stages.candidate.module.walk()]
+    assert "While" not in [node.op for node in result._candidate.module.walk()]
     for got, wanted in zip(run_saved_model(tmp_path / "out", feeds), run_saved_model(source, feeds)):
         assert_same(got, wanted)
 

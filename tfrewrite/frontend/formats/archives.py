@@ -30,7 +30,7 @@ def is_archive(path: Path) -> bool:
 
 def unpack(archive: Path, folder: Path) -> tuple[Path, str | None]:
     """The model in it, and a warning if it holds others too. No entry can leave `folder`."""
-    progress.step("unpacking")
+    progress.step("unpacking", progress.Stage.READING)
     try:
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:

@@ -37,7 +37,7 @@ def suffix_of(path: Path) -> str | None:
 
 
 def export(path: Path, suffix: str, seconds: float) -> tempfile.TemporaryDirectory[str]:
-    progress.step("loading the Keras model")
+    progress.step("loading the Keras model", progress.Stage.READING)
     folder = scratch.folder()
     try:
         jobs.call(_export, path, suffix, folder.name, seconds=seconds)

@@ -13,7 +13,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfrewrite.frontend.formats import destinations, saved_files, saved_model
 from tfrewrite.frontend.formats.parsing import MAX_PROTO_BYTES
-from tfrewrite.frontend.formats.suffixes import is_graph_def_path
+from tfrewrite.frontend.formats.suffixes import Format, format_of
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.writing import copy_except
 from tfrewrite.support.diagnostics import ModelError
@@ -28,7 +28,7 @@ def files_of(model: Model) -> list[Path]:
 def save(model: Model, path: Path, reads: Sequence[Path] = ()) -> None:
     """Writes the format that the path's suffix asks for. A model for a GraphDef must hold no variables."""
     reads = [*files_of(model), *reads]
-    if not is_graph_def_path(path):
+    if format_of(path) is not Format.GRAPH_DEF:
         with destinations.new_saved_model(path, reads) as staged:
             write_saved_model(model, staged)
         return

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import enum
 from pathlib import Path
 
 
-def is_graph_def_path(path: Path) -> bool:
-    return path.suffix.lower() in (".pb", ".pbtxt")
+class Format(enum.Enum):
+    GRAPH_DEF = enum.auto()
+    SAVED_MODEL = enum.auto()
+    TFLITE = enum.auto()
 
 
-def is_tflite_path(path: Path) -> bool:
-    return path.suffix.lower() in (".tflite", ".lite")
+def format_of(path: Path) -> Format:
+    if path.suffix.lower() in (".pb", ".pbtxt"):
+        return Format.GRAPH_DEF
+    return Format.TFLITE if path.suffix.lower() in (".tflite", ".lite") else Format.SAVED_MODEL
 
 
 def misleading_suffix(path: Path) -> str | None:

@@ -11,7 +11,7 @@ from tfrewrite.support.shapes import Shape, format_shape
 
 def pin_batch(module: Module, context: Context) -> bool:
     """A streaming model's first axis may be time, so that pass pins the batch itself."""
-    if context.can.open_inputs or context.options.stream_frames:
+    if context.can.dynamic_shapes or context.options.stream_frames:
         return False
     changed = False
     for signature in module.signatures.values():

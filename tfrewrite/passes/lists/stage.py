@@ -59,7 +59,9 @@ def decide_lists(module: Module, context: Context) -> bool:
 
 def lower_lists(module: Module, context: Context) -> bool:
     if families := lowerable_families(module):
-        lower_families(module, families, context.options.enable_dynamic_update_slice)
+        lower_families(
+            module, families, context.options.enable_dynamic_update_slice and context.can.has("DYNAMIC_UPDATE_SLICE")
+        )
         module.has_lowered_lists = True
     return bool(families)
 

@@ -27,7 +27,7 @@ class Windows:
         concats = [node for node in self._body.nodes.values() if node.attr(GROWS_CACHE)]
         self._readings = {concat: readings_of(concat.outputs[0]) for concat in concats}
         self._softmaxes: list[Node] = []
-        is_allowed = options.enable_dynamic_update_slice and not options.has_integer_form  # the mask is infinite
+        is_allowed = options.enable_dynamic_update_slice and not options.stated_ranges  # the mask is infinite
         self.are_found = is_allowed and bool(concats) and all(map(_fits, concats)) and self._is_attention()
 
     def _is_attention(self) -> bool:

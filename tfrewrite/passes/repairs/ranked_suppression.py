@@ -16,6 +16,7 @@ from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Value
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.support.config.quantization import Mode
 
 RANKED = "_tfrewrite_ranked"
 """Marks the ops made here, which need no repair."""
@@ -39,7 +40,7 @@ class Classes(NamedTuple):
 
 def is_allowed(context: Context) -> bool:
     """Rounding constants to float16 would lose the step above the threshold."""
-    return context.optimizes_loops and context.can.dynamic_shapes and context.options.quantize != "float16"
+    return context.optimizes_loops and context.can.resizing_loops and context.options.quantize is not Mode.FLOAT16
 
 
 def select(

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfrewrite.support.config import grammar, text_files, user_functions
-from tfrewrite.support.config.declaring import flag, listed, number, one_of, parse_all, path, switch, text
+from tfrewrite.support.config.declaring import flag, listed, number, one_of, path, switch, text
+from tfrewrite.support.config.quantization import INTERFACE_TYPES, Mode, StatedRanges
 from tfrewrite.support.diagnostics import UsageError
 
 _MAX_SECONDS = 10**7
-_CONVERTER = "As in tflite_convert"
-_INTERFACE_TYPES = {"int8": ("int8", "uint8"), "int16x8": ("int16",)}
-"""The kinds of integer model, and the types besides float32 that their inputs and outputs may have."""
 
 
 def _op_name(name: str) -> str:
@@ -49,22 +44,14 @@ def _frames(name: str, value: Any) -> int:
     return int(value)
 
 
-def _interface_type(name: str, value: Any) -> str:
+def interface_type(name: str, value: Any) -> str:
     """tflite_convert's words and TensorFlow's types will do."""
     word = str(getattr(value, "name", value)).lower().removeprefix("quantized_")
     return str(one_of("float32", "int8", "uint8", "int16")(name, "float32" if word == "float" else word))
 
 
-def _real(name: str, value: Any) -> float:
-    with contextlib.suppress(TypeError, ValueError):
-        if math.isfinite(parsed := float(value)):
-            return parsed
-    raise UsageError(f"--{name} takes numbers, not {value!r}.")
-
-
-def _reals(name: str, value: Any) -> tuple[float, ...]:
-    entries = grammar.split_names(value) if isinstance(value, str) else value
-    return tuple(_real(name, entry) for entry in (entries if isinstance(entries, Iterable) else [entries]))
+def _mode(name: str, value: Any) -> Mode:
+    return Mode(one_of(*(each.value for each in Mode if each is not Mode.STATED_RANGES))(name, value))
 
 
 def _c_path(name: str, value: Any) -> str:
@@ -75,7 +62,7 @@ def _c_path(name: str, value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Build one with `from_keywords`."""
+    """`cli.converter_flags.options_from` parses them."""
 
     enable_dynamic_update_slice: bool = switch(
         "Rewrite", "Write rows with XlaDynamicUpdateSlice. Off, with Slice and ConcatV2.", True
@@ -102,10 +89,10 @@ class Options:
     replacements: Any = flag(
         "Rewrite", "MODULE:NAME of a mapping from op names to your own TensorFlow functions.", user_functions.parse
     )
-    quantize: str | None = flag(
+    quantize: Mode | None = flag(
         "Rewrite",
         "For a .tflite file. dynamic_range and float16 shrink the weights; int8 and int16x8 compute in integers.",
-        one_of("dynamic_range", "float16", *_INTERFACE_TYPES),
+        _mode,
     )
     dump_ir: str | None = flag("Rewrite", "A folder in which to write the graph as text after each pass.", path)
 
@@ -121,9 +108,9 @@ class Options:
         True,
     )
     inference_input_type: str = flag(
-        "Device", "The type of an integer model's inputs: float32, int8, uint8 or int16.", _interface_type, "float32"
+        "Device", "The type of an integer model's inputs: float32, int8, uint8 or int16.", interface_type, "float32"
     )
-    inference_output_type: str = flag("Device", "The same for its outputs.", _interface_type, "float32")
+    inference_output_type: str = flag("Device", "The same for its outputs.", interface_type, "float32")
     c_array: str | None = flag(
         "Device", "Also write the .tflite file as this .c, .cc or .cpp file, with a header beside it.", _c_path
     )
@@ -159,84 +146,30 @@ class Options:
     )
 
     allow_custom_ops: bool = switch(
-        _CONVERTER, "Keep each op that has no builtin as a custom op. The result cannot be verified in LiteRT."
+        "As in tflite_convert",
+        "Keep each op that has no builtin as a custom op. The result cannot be verified in LiteRT.",
     )
-    inference_type: str = flag(
-        _CONVERTER,
-        "UINT8 or INT8: compute in integers, with the ranges of FakeQuant nodes.",
-        _interface_type,
-        "float32",
-    )
-    mean_values: tuple[float, ...] = flag(
-        _CONVERTER, "For each integer input, with commas: real = (integer - mean) / std_dev.", _reals, ()
-    )
-    std_dev_values: tuple[float, ...] = flag(_CONVERTER, "See --mean_values.", _reals, ())
-    default_ranges_min: float | None = flag(
-        _CONVERTER, "The range of a tensor that no FakeQuant node gives one.", _real
-    )
-    default_ranges_max: float | None = flag(_CONVERTER, "See --default_ranges_min.", _real)
+    stated_ranges: StatedRanges | None = None
+    """What the range flags of tflite_convert come to."""
 
     def __post_init__(self) -> None:
-        if self.verify is False and self.verify_inputs:
-            raise UsageError("--verify_inputs has no use with --noverify. Drop one of them.")
-        if conflict := next(itertools.chain(self._range_conflicts(), self._device_conflicts()), None):
+        if conflict := next(self._conflicts(), None):
             raise UsageError(conflict)
 
-    def _range_conflicts(self) -> Iterator[str]:
-        if len(self.mean_values) != len(self.std_dev_values) or any(each <= 0 for each in self.std_dev_values):
-            yield "--mean_values and --std_dev_values go together, with one for each input. A deviation is above 0."
-        low, high = self.default_ranges_min, self.default_ranges_max
-        if (low is None) != (high is None) or (low is not None and high is not None and low >= high):
-            yield "--default_ranges_min and --default_ranges_max go together, and the first is the smaller."
-        if self.inference_type != "float32" and not self.has_stated_ranges:
-            yield (
-                f"--inference_type={self.inference_type} needs --mean_values and --std_dev_values. "
-                "For a model without FakeQuant nodes, take --quantize=int8 with --calibration_inputs."
-            )
-        if self.has_stated_ranges and (self.is_integer or self.stream_frames or self.target != "tflite"):
-            yield "--mean_values is for --target=tflite, with no --calibration_inputs or --stream_frames."
-        if self.has_stated_ranges and "int16" in (self.inference_type, self.inference_input_type):
-            yield "--mean_values is for uint8 and int8. For int16, take --quantize=int16x8."
-
-    def _device_conflicts(self) -> Iterator[str]:
-        if self.is_integer and not self.calibration_inputs:
-            yield f"--quantize={self.quantize} needs real inputs for its ranges. Give --calibration_inputs=FILE.npz."
-        if self.calibration_inputs and not self.is_integer:
+    def _conflicts(self) -> Iterator[str]:
+        is_calibrated = self.quantize and self.quantize.is_calibrated
+        if self.verify is False and self.verify_inputs:
+            yield "--verify_inputs has no use with --noverify. Drop one of them."
+        if self.stated_ranges and (is_calibrated or self.stream_frames):
+            yield "--mean_values is for a model with no --calibration_inputs or --stream_frames."
+        if self.quantize and is_calibrated and not self.calibration_inputs:
+            yield f"--quantize={self.quantize.value} needs real inputs for its ranges: --calibration_inputs=FILE.npz."
+        if self.calibration_inputs and not is_calibrated:
             yield "--calibration_inputs is for --quantize=int8 or int16x8."
         for name in ("inference_input_type", "inference_output_type"):
-            kinds = [kind for kind, types in _INTERFACE_TYPES.items() if getattr(self, name) in types]
-            if kinds and self.quantize not in kinds and not (self.has_stated_ranges and "input" in name):
-                yield f"--{name}={getattr(self, name)} is for --quantize={kinds[0]}, with --calibration_inputs."
-        if self.is_integer and self.target == "flex":
-            yield f"--quantize={self.quantize} is for --target=tflite or micro: Select TF ops compute in floats."
-        if self.target == "micro" and self.quantize and not self.is_integer:
-            yield f"TFLite Micro has no kernels for --quantize={self.quantize}. Take int8 or int16x8."
-        if self.optimize_loops and (self.needs_plain_loops or self.target == "micro"):
-            yield "--optimize_loops makes sizes that change at run time, which no form for a device has. Drop it."
-        if self.keep_lstm_fusion and self.needs_plain_loops:
-            yield "--keep_lstm_fusion hides the loop that --unroll, --stream_frames and integers need. Drop it."
-
-    @property
-    def is_integer(self) -> bool:
-        return self.quantize in _INTERFACE_TYPES
-
-    @property
-    def has_stated_ranges(self) -> bool:
-        """Whether the flags give the ranges of integers, as for tflite_convert, in place of a calibration."""
-        return bool(self.mean_values) and {self.inference_type, self.inference_input_type} != {"float32"}
-
-    @property
-    def has_integer_form(self) -> bool:
-        return self.is_integer or self.has_stated_ranges
-
-    @property
-    def needs_plain_loops(self) -> bool:
-        return bool(self.unroll or self.stream_frames or self.is_integer)
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
-        parsed = parse_all(cls, keywords, "option")
-        return cls(**{"inference_input_type": parsed.get("inference_type", "float32"), **parsed})
+            modes = [mode for mode, types in INTERFACE_TYPES.items() if getattr(self, name) in types]
+            if modes and self.quantize not in modes and not (self.stated_ranges and "input" in name):
+                yield f"--{name}={getattr(self, name)} is for --quantize={modes[0].value}, with --calibration_inputs."
 
     @property
     def files_read(self) -> list[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import json
 import os
 import pickle
 import sys
@@ -42,7 +43,7 @@ def run(folder: Path) -> NoReturn:
     with (
         (folder / RESULTS).open("wb") as results,
         (folder / STEPS).open("a", 1, "utf-8", "backslashreplace") as steps,
-        progress.listening(lambda text: steps.write(f"{text}\n"), sys.stderr.write),
+        progress.listening(lambda step: steps.write(f"{json.dumps(step)}\n"), sys.stderr.write),
     ):
         try:
             with (folder / CALL).open("rb") as stream:

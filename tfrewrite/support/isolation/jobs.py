@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import json
 import math
 import os
 import pickle
@@ -179,7 +180,8 @@ def _follow(folder: Path, has_ended: Callable[[float], bool], seconds: float | N
             is_over = has_ended(_SECONDS_BETWEEN_LOOKS)
             progress.log(log.read())
             for line in steps.read().splitlines():
-                progress.step(line)
+                with contextlib.suppress(ValueError):  # a full disk may cut a line short
+                    progress.tell(progress.Step(*json.loads(line)))
             if is_over or time.monotonic() > deadline:
                 break
     return is_over

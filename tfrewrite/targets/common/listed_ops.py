@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfrewrite.ir import traits
 from tfrewrite.ir.graph import Node
 from tfrewrite.support.config.options import read_supported_ops
 from tfrewrite.support.diagnostics import Blocker, Cause, ModelError, first_line
 from tfrewrite.support.tf_private import xla_call
-from tfrewrite.targets.common.locating import at_node, unique
+from tfrewrite.targets.common.locator import at_node, unique
 from tfrewrite.targets.common.target import Check, Target
 
 
@@ -18,8 +19,9 @@ def listed_ops_target(file: str, like: Target) -> Target:
     """The model is rewritten as for `like`, which --target names."""
     supported = read_supported_ops(file)
     return Target(
+        name=file,
         check=lambda subject, _: Check(unique(_unlisted(subject.nodes, supported))),
-        can=like.can,
+        can=replace(like.can, tflite=False),
         rules=like.rules,
         passes=like.passes,
     )

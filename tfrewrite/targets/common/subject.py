@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
+import weakref
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +15,21 @@ from tfrewrite.ir.graph import Node
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Signature
 from tfrewrite.runtimes import safety
-from tfrewrite.runtimes.complaints import Complaint
 from tfrewrite.runtimes.model_files import ModelFiles, custom_op_defs, write_files
-from tfrewrite.runtimes.running import Feed
+from tfrewrite.support import scratch
+from tfrewrite.support.capabilities import Capabilities
 from tfrewrite.support.config.options import Options
-from tfrewrite.support.diagnostics import Blocker, Cause
-from tfrewrite.targets.common import locating, signatures
-from tfrewrite.targets.common.locating import at_node
+from tfrewrite.support.diagnostics import Blocker, Cause, Complaint
+from tfrewrite.targets.common import locator, signatures
+from tfrewrite.targets.common.locator import at_node
 
 _MAX_SHAPE_TRIALS = 24
+
+
+def is_allowed(found: Blocker | Complaint, options: Options) -> bool:
+    """Whether the flags say that the op is reported and does not fail the check."""
+    is_custom = found.cause in (Cause.FLEX, Cause.CUSTOM, Cause.UNKNOWN) and not traits.is_list_or_array_op(found.op)
+    return found.op in options.allow_ops or (options.allow_custom_ops and is_custom)
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,14 @@ class Subject:
     module: Module
     """The same as a graph, which tells the nodes that the tools speak of."""
     options: Options
-    scratch: Path
-    examples: tuple[Feed, ...] = ()
-    """Those of --calibration_inputs."""
-    is_verified: bool = False
-    """Whether it is sure to be run in TensorFlow."""
+    can: Capabilities
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder for the tools' files, which goes with this object."""
+        folder = tempfile.mkdtemp(prefix=scratch.PREFIX)
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
 
     @cached_property
     def distinct_signatures(self) -> dict[str, Signature]:
@@ -48,6 +60,17 @@ class Subject:
     def objection(self) -> str | None:
         """Why no tool may load the model."""
         return None if self.options.allow_unsafe_ops else safety.objection(self.model, runs_signatures=False)
+
+    @property
+    def platform_doubt(self) -> str | None:
+        """Why the converter may take the wrong code of a JAX module."""
+        for node in self.nodes:
+            if node.op == "XlaCallModule" and len(platforms := node.attr("platforms", [])) > 1:
+                return (
+                    f"the module at {node.origin} is for several platforms ({', '.join(platforms)}), and the converter "
+                    "may take the wrong one's code. Pin --input_shapes and rewrite, or pass --verify"
+                )
+        return None
 
     def files(self, keys: dict[str, Signature] | None = None) -> ModelFiles:
         """A SavedModel with these signatures, or with the distinct ones."""
@@ -69,10 +92,10 @@ class Subject:
             replace(each, cause=Cause.UNKNOWN) if each.cause is Cause.CUSTOM and traits.is_custom(each.op) else each
             for each in complaints
         ]
-        return locating.unique(locating.Locator(self.nodes).locate(named))
+        return locator.unique(locator.Locator(self.nodes).locate(named))
 
     def list_ops(self) -> tuple[Blocker, ...]:
-        return locating.unique(at_node(node, Cause.LIST) for node in self.nodes if traits.is_list_or_array_op(node.op))
+        return locator.unique(at_node(node, Cause.LIST) for node in self.nodes if traits.is_list_or_array_op(node.op))
 
     def blockers(
         self, complaints: tuple[Complaint, ...], stopped: str | None, takes_lists: bool = False
@@ -82,4 +105,4 @@ class Subject:
         if stopped:
             found += () if takes_lists else self.list_ops()
             found += (at_node(n, Cause.UNKNOWN) for n in self.nodes if not n.bodies and traits.is_custom(n.op))
-        return locating.unique(found)
+        return locator.unique(found)

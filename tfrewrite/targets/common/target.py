@@ -1,20 +1,21 @@
-"""What a target is, and the results of the stages that it takes part in."""
+"""What a target is."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrewrite.passes.context import Capabilities, Pass
+from tfrewrite.lite import passes as lite_passes
+from tfrewrite.passes.context import Pass
 from tfrewrite.passes.litert import WORKAROUND_RULES
 from tfrewrite.passes.repairs.rules import BUILTIN_FORMS
 from tfrewrite.passes.rule import RuleSet
-from tfrewrite.runtimes.complaints import Complaint
-from tfrewrite.runtimes.editing.program import Program
-from tfrewrite.runtimes.running import Runner
-from tfrewrite.support.accuracy import Loss
+from tfrewrite.runtimes.reply import Reply
+from tfrewrite.runtimes.runner import Runner
+from tfrewrite.support.capabilities import Capabilities
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.diagnostics import Blocker
 from tfrewrite.targets.common.subject import Subject
 
@@ -22,23 +23,9 @@ LITERT_RULES = BUILTIN_FORMS + WORKAROUND_RULES
 
 
 @dataclass(frozen=True)
-class Flatbuffer:
-    path: Path
-    quantize: str | None = None
-
-
-@dataclass(frozen=True)
-class Conversion:
-    flatbuffers: tuple[Flatbuffer, ...] = ()
-    """The float one, and then the quantized one if that was asked for. The last is the one that is written."""
-    complaints: tuple[Complaint, ...] = ()
-    stopped: str | None = None
-    losses: tuple[Loss, ...] = ()
-    """The tensors of an integer model that lose most."""
-
-
-@dataclass(frozen=True)
 class Check:
+    """What a target says about a model."""
+
     blockers: tuple[Blocker, ...] = ()
     stopped: str | None = None
     """Why the blockers may not be all."""
@@ -54,16 +41,25 @@ class Check:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    check: Callable[[Subject, Conversion], Check]
+    name: str
+    """What a message calls it."""
+    check: Callable[[Subject, Reply], Check]
+    """Takes the model, and the converted file with what the converter said."""
     can: Capabilities = Capabilities()
     rules: RuleSet = LITERT_RULES
     """What --repair_ops applies."""
-    repairs_by_default: bool = False
     passes: tuple[Pass, ...] = ()
-    """They run after the passes that all targets share."""
-    convert: Callable[[Subject], Conversion] | None = None
-    """None if the target takes no .tflite file."""
-    edits: Callable[[Options], tuple[Callable[[Program], object], ...]] = lambda options: ()
-    """What changes each converted flatbuffer, in this order."""
-    runner: Callable[[Flatbuffer, Subject], Runner] | None = None
-    """None if the result can be verified in TensorFlow only."""
+    """They run on the graph, after those that all targets share."""
+    lowerings: tuple[lite_passes.Pass, ...] = ()
+    """They run on the converted file, before those that all targets share."""
+    runner: Callable[[Path], Runner] | None = None
+    """None if the result can be verified in TensorFlow only. A target that has one repairs ops by default."""
+
+    def conflicts(self, options: Options, mode: Mode | None) -> Iterator[str]:
+        """Says which of the options this target cannot follow."""
+        if mode and mode not in self.can.quantizations:
+            flag = "--mean_values" if mode is Mode.STATED_RANGES else f"--quantize={mode.value}"
+            others = [each.value for each in Mode if each in self.can.quantizations - {Mode.STATED_RANGES}]
+            yield f"{self.name} has no kernels for {flag}. " + (
+                f"Take {' or '.join(others)}." if others else "Drop it."
+            )

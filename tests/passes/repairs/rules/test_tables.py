@@ -27,7 +27,7 @@ def saved(folder, held, program, spec=tf.TensorSpec([None, 2], tf.int64, "x"), k
 def assert_looks_up(path, feeds):
     """In LiteRT, and in TensorFlow once the result is saved."""
     result, wanted = tfrewrite.rewrite(path), run_saved_model(path, feeds)
-    saving.save(result._stages.candidate.model, path.parent / "result")
+    saving.save(result._candidate.model, path.parent / "result")
     runner = LiteRunner(convert(result))
     for feed, answer, reloaded in zip(feeds, wanted, run_saved_model(path.parent / "result", feeds)):
         assert_same(reloaded, answer, 0, 0)
@@ -126,14 +126,14 @@ def test_a_signature_that_is_not_selected_keeps_its_table(tmp_path):
     table = static(KEYS, KEYS // 3, -1)
     path = saved(tmp_path, table, table.lookup, keys=["serving_default", "other"])
     result = tfrewrite.rewrite(path, tfrewrite.GraphImportConfig(saved_model_signature_key="serving_default"))
-    saving.save(result._stages.candidate.model, tmp_path / "result")
+    saving.save(result._candidate.model, tmp_path / "result")
     wanted = run_as_a_server(path, NUMBERS[0], "other")
     assert_same(run_as_a_server(tmp_path / "result", NUMBERS[0], "other"), wanted)
     assert_same(LiteRunner(convert(result))(**NUMBERS[0]), wanted)
 
 
 def warning_of(path):
-    (warning,) = tfrewrite.rewrite(path)._stages.candidate.module.notes.warnings
+    (warning,) = tfrewrite.rewrite(path)._candidate.module.notes.warnings
     return warning
 
 

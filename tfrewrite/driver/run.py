@@ -1,0 +1,45 @@
+"""The order of the stages. It is written here, and nowhere else."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tfrewrite.driver import candidate as candidates
+from tfrewrite.driver import conversion, verification
+from tfrewrite.driver.candidate import Candidate, Source
+from tfrewrite.driver.outcome import Build, Outcome, RealInputs, can_run
+from tfrewrite.driver.plan import Plan
+from tfrewrite.runtimes.reply import Reply
+from tfrewrite.targets.common.subject import Subject
+
+
+def run(plan: Plan, source: Source) -> Outcome:
+    """Takes a loaded model as far as its verdict. `output.write` then writes what the verdict allows."""
+    candidate = candidates.prepare(plan, source)
+    inputs = verification.read_inputs(plan, source, candidate)
+    built = build(plan, candidate, inputs)
+    is_verified = verification.is_worth_running(plan, candidate, built)
+    verified = verification.verify(plan, source, candidate, built, inputs) if is_verified else None
+    return Outcome(plan, source, candidate, built, verified)
+
+
+def build(plan: Plan, candidate: Candidate, inputs: RealInputs) -> Build:
+    """Brings the candidate into the target's form, and checks that."""
+    subject = Subject(candidate.model, candidate.module, plan.options, plan.can)
+    converted = conversion.convert(plan, subject)
+    quantized = conversion.quantize(plan, subject, converted, inputs.examples)
+    made = quantized.file or converted.flatbuffer
+    file = made and conversion.lower(plan, subject, made)
+    reply = Reply(converted.complaints + quantized.complaints, converted.stopped or quantized.stopped, file)
+    check = plan.target.check(subject, reply)
+    if candidate.refused_list and not check.blockers:  # the converter may cope, and still nothing is written
+        return Build(subject, replace(check, blockers=subject.list_ops()))
+    if not quantized.file or not file or not converted.flatbuffer:
+        return Build(subject, check, file, file)
+    is_measured = plan.is_integer and can_run(check, subject) and not check.stopped
+    measured = (
+        verification.measure(plan, subject, converted.flatbuffer, file, inputs, quantized.losses)
+        if is_measured
+        else None
+    )
+    return Build(subject, check, converted.flatbuffer, file, measured)

@@ -1,0 +1,124 @@
+"""The stages that run models: what the verifier is given, and when it is asked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from tfrewrite.driver import candidate as candidates
+from tfrewrite.driver import passes
+from tfrewrite.driver.candidate import Candidate, Source
+from tfrewrite.driver.outcome import Build, RealInputs
+from tfrewrite.driver.plan import Plan, Verify
+from tfrewrite.frontend.exporting import export_model
+from tfrewrite.frontend.formats.suffixes import Format
+from tfrewrite.ir.model import Model
+from tfrewrite.report.findings import Quantization, Verification
+from tfrewrite.runtimes import litert_runner
+from tfrewrite.runtimes.runner import Runner
+from tfrewrite.support import progress
+from tfrewrite.support.accuracy import Loss
+from tfrewrite.support.diagnostics import UsageError
+from tfrewrite.targets.common.subject import Subject
+from tfrewrite.verifying import examples, given, measurement, verifier
+from tfrewrite.verifying.adapter import Adapter
+from tfrewrite.verifying.reference import Original
+
+_MAX_MEASURED = 200
+
+
+def read_inputs(plan: Plan, source: Source, candidate: Candidate) -> RealInputs:
+    """Reads the user's .npz files, so that a bad one is told before the long stages."""
+    options = plan.options
+    if not options.verify_inputs and not options.calibration_inputs:
+        return RealInputs()
+    adapter, stream = _adapter(plan, source, candidate), candidate.module.stream
+    feeds = given.read_feeds(options.verify_inputs, adapter.signatures())
+    stacked = options.calibration_inputs and examples.read_examples(
+        options.calibration_inputs, Adapter(candidate.module).signatures(), stream
+    )
+    return RealInputs(
+        adapter.in_whole_blocks(feeds, "verify_inputs"), adapter.in_whole_blocks(stacked, "calibration_inputs")
+    )
+
+
+def is_worth_running(plan: Plan, candidate: Candidate, build: Build) -> bool:
+    """A blocked model is reported at once, unless the user asked for a verification or the model is still written."""
+    if plan.verify is Verify.NO or plan.options.verify or plan.options.verify_inputs:
+        return plan.verify is not Verify.NO
+    is_blocked = build.failing or build.check.stopped
+    return not candidate.refused_list and (not is_blocked or plan.format in (Format.GRAPH_DEF, Format.SAVED_MODEL))
+
+
+def verify(plan: Plan, source: Source, candidate: Candidate, build: Build, inputs: RealInputs) -> Verification:
+    adapter = _adapter(plan, source, candidate)
+    original = original_of(plan, source.model, build.subject.scratch)
+    tail = _tail(plan, source, adapter)
+    result = verifier.Result(candidate.model, adapter, _runners(plan, build), build.measured, tail)
+    verification = verifier.verify(original, result, inputs.given)
+    if not plan.options.save_failing_inputs or verification.failing_inputs is None:
+        return verification
+    note = given.save_feed(
+        verification.failing_inputs, Path(plan.options.save_failing_inputs), [*plan.reads, *source.files]
+    )
+    return replace(verification, warnings=(*verification.warnings, note))
+
+
+def original_of(plan: Plan, model: Model, scratch: Path) -> Original:
+    module = passes.with_stand_ins(model, plan)
+    runnable = export_model(module, model) if module else model
+    return Original(
+        runnable, module or passes.imported(model, plan), partial(passes.raised, model, plan), plan.options, scratch
+    )
+
+
+def measure(
+    plan: Plan, subject: Subject, exact: Path, file: Path, inputs: RealInputs, losses: tuple[Loss, ...]
+) -> Quantization | None:
+    """Holds an integer file against the float one, on real inputs: others would lie outside the calibrated ranges."""
+    if not plan.target.runner or not plan.quantization:
+        return None
+    progress.step("measuring the integer model", progress.Stage.CHECKING)
+    if inputs.given:
+        source, feeds = "verify_inputs", inputs.given
+    elif inputs.examples:
+        source, feeds = "calibration_inputs", inputs.examples[:: math.ceil(len(inputs.examples) / _MAX_MEASURED)]
+    else:
+        ((key, shapes),) = subject.likely_shapes(1, 3).items()
+        source, feeds = "mean_values", measurement.over_input_ranges(file, key, shapes[0])
+    kind = plan.options.stated_ranges.input_type if plan.options.stated_ranges else plan.quantization.value
+    runner = plan.target.runner(file)
+    forms = (exact, litert_runner.runner(exact)), (file, runner)
+    errors, failure = measurement.measure(*forms, subject.module.stream, feeds, plan.options.time_limit)
+    return Quantization(kind, f"{runner.runtime} ({kind})", len(feeds), source, errors, losses, failure)
+
+
+def _adapter(plan: Plan, source: Source, candidate: Candidate) -> Adapter:
+    takes_bytes = plan.options.text_as_bytes and plan.rewrites
+    return Adapter(candidate.module, passes.imported(source.model, plan).signatures if takes_bytes else None)
+
+
+def _runners(plan: Plan, build: Build) -> list[Runner]:
+    """An integer file is measured and not compared, so LiteRT runs the float file behind it."""
+    if not plan.target.runner or not build.can_run or not build.float_file or not build.file:
+        return []
+    if build.file == build.float_file:
+        return [plan.target.runner(build.file)]
+    exact, quantized, mode = litert_runner.runner(build.float_file), plan.target.runner(build.file), plan.quantization
+    if plan.is_integer or not mode:
+        return [exact]
+    return [exact, replace(quantized, runtime=f"{quantized.runtime} ({mode.value})", quantize=mode)]
+
+
+def _tail(plan: Plan, source: Source, adapter: Adapter) -> Model | None:
+    """The same streaming model for the frames behind the last whole block, if there are any and it can be made."""
+    try:
+        return (
+            candidates.prepare(plan.variant(stream_frames=adapter.last_frames), source).model
+            if adapter.last_frames
+            else None
+        )
+    except UsageError:
+        return None

@@ -1,1 +1,0 @@
-"""Changes to a converted model, for what the converter would undo or cannot do."""

@@ -1,1 +1,0 @@
-"""TFLite Micro: what it has, and its interpreter."""
