@@ -54,6 +54,4 @@ def as_bytes(feed):
 
 
 def _agree(got, expected):
-    if expected.dtype.kind == "f":
-        return np.allclose(got, expected, rtol=3e-7, atol=3e-45, equal_nan=True)
-    return np.array_equal(got, expected)
+    return np.array_equal(got, expected, equal_nan=expected.dtype.kind == "f")

@@ -29,7 +29,7 @@ def test_each_output_has_its_own_scale():
     for share in (0.01, 0.9):
         masked = np.where(np.arange(500) < 500 * share, -1e9, logits)
         assert agrees(masked + 0.1, masked, "dynamic_range") and not agrees(masked + 9, masked, "dynamic_range")
-    assert agrees([np.finfo("f").min, 1], [-np.inf, 1]) and not agrees([-1e9, 1], [-np.inf, 1])
+    assert agrees([-np.inf, 1], [-np.inf, 1]) and not agrees([np.finfo("f").min, 1], [-np.inf, 1])
 
 
 @pytest.mark.quick
@@ -90,6 +90,7 @@ def test_dropout_that_is_off_is_compared_by_value():
     assert statuses == ["ok", "mismatch"]
 
 
-def test_seeded_sequence_that_litert_repeats_is_warned_of():
-    report = tfrewrite.rewrite(*noisy(seed=1)).report
-    assert report.ok and any("repeats the same seeded" in warning for warning in report.warnings)
+def test_seeded_sequence_that_litert_repeats_is_a_mismatch():
+    assert tfrewrite.rewrite(*noisy(seed=1)).report.ok
+    report = tfrewrite.rewrite(*noisy(seed=1), repair_ops=False).report
+    assert report.status == "mismatch" and "repeats its random numbers" in report.message

@@ -79,7 +79,13 @@ def _ask_converter(
     plan: Plan, subject: Subject, keys: dict[str, Signature], name: str, quantize: Mode | None = None
 ) -> Reply:
     options, output = plan.options, subject.scratch / f"{name}.tflite"
-    settings = converter.Settings(plan.can.select_ops, quantize, options.allow_custom_ops, plan.verify is not Verify.NO)
+    settings = converter.Settings(
+        plan.can.select_ops,
+        quantize,
+        options.allow_custom_ops,
+        is_loaded_elsewhere=plan.verify is not Verify.NO,
+        keeps_infinity=plan.can.floats and not plan.can.has("BITCAST"),  # otherwise a rule has hidden it in a Bitcast
+    )
     return ask("the converter", converter.convert, subject.files(keys), settings, output, seconds=options.time_limit)
 
 

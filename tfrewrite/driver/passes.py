@@ -28,6 +28,7 @@ from tfrewrite.passes.lists.constants import expand_list_constants
 from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
+from tfrewrite.passes.litert.random_seeds import unseed_random_ops
 from tfrewrite.passes.loops.attention import read_caches
 from tfrewrite.passes.loops.backward import trim_backward_steps
 from tfrewrite.passes.loops.caches import grow_caches
@@ -36,7 +37,7 @@ from tfrewrite.passes.loops.merging import merge_loops
 from tfrewrite.passes.loops.preparing import inline_calls_in_loops, simplify_steps
 from tfrewrite.passes.loops.settling import settle_batches
 from tfrewrite.passes.loops.tapes import replay_tapes
-from tfrewrite.passes.repairs.applying import repair, repair_before_lists, repair_last
+from tfrewrite.passes.repairs.applying import guard, repair, repair_before_lists, repair_last
 from tfrewrite.passes.repairs.narrowing import narrow_float64
 from tfrewrite.passes.repairs.replacements import apply_replacements, replace_what_cannot_run
 from tfrewrite.passes.repairs.rules.complex_values import inline_complex_calls
@@ -87,6 +88,7 @@ PASSES = (
     Pass(refine_modules, keeps_facts=True),
     Pass(read_restored_twins, keeps_facts=True),
     Pass(unwrap_ragged_rows),
+    Pass(unseed_random_ops, when=_repairs),
     Pass(repair_before_lists, when=_repairs),
     Pass(lower_text, when=lambda context: context.options.text_as_bytes or context.rules),
     Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
@@ -106,6 +108,7 @@ PASSES = (
     Pass(lower_lists),
     Pass(inline_complex_calls, when=_repairs),
     Pass(repair, when=_repairs),
+    Pass(guard, when=lambda context: context.minds_float_edges),
     Pass(release_tables, when=_repairs, needs_facts=False),
     Pass(inline_single_steps, when=_streams),
     Pass(unroll, when=_unrolls),

@@ -95,6 +95,7 @@ def _narrowed(can: Capabilities, options: Options, mode: Mode | None) -> Capabil
         loops=can.loops and not options.unroll,
         resizing_loops=can.resizing_loops and can.loops and not options.unroll and not is_for_device,
         many_signatures=can.many_signatures and not is_for_device and mode is not Mode.STATED_RANGES,
+        floats=not (mode and mode.is_integer),
     )
 
 

@@ -30,6 +30,11 @@ class Context:
     def optimizes_loops(self) -> bool:
         return self.can.resizing_loops if self.options.optimize_loops is None else self.options.optimize_loops
 
+    @property
+    def minds_float_edges(self) -> bool:
+        """Whether repairs see to NaN, infinity, and vast and tiny numbers. An integer model has none of those."""
+        return bool(self.rules) and self.can.floats
+
 
 @dataclass(frozen=True)
 class Pass:

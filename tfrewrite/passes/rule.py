@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tfrewrite.ir.analysis.bounds import FloatBounds
 from tfrewrite.ir.graph import Node
 
 FLOAT32 = (tf.float32,)
@@ -30,6 +31,8 @@ class Stage(Enum):
     BEFORE_LISTS = auto()
     """For rules that make lists, or that remove what would keep a list or a float64 alive."""
     AFTER_LISTS = auto()
+    GUARDS = auto()
+    """For rules that keep a builtin from the values that it gets wrong. They fire only where those can occur."""
     LAST = auto()
     """For rules that look at what the others left, once dead code is gone."""
 
@@ -51,6 +54,10 @@ class Rule:
     """Whether `apply` is a plain TensorFlow function of the op's operands and attributes."""
     only_if: Callable[[Node], bool] | None = None
     """A quick look at the node, before any work is done for it."""
+    is_guarded: bool = False
+    """Whether its new nodes get guards, as the user's own do. Otherwise it minds NaN and infinity itself."""
+    needed_if: Callable[[Node, FloatBounds], bool] | None = None
+    """For a guard: whether the node may meet a value that its builtin gets wrong."""
 
     def takes(self, node: Node) -> bool:
         has_type = self.types is None or any(value.dtype in self.types for value in (*node.inputs, *node.outputs))
@@ -60,8 +67,10 @@ class Rule:
 class RuleSet:
     """Rules for one op are tried in the order in which they joined the set."""
 
-    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+    def __init__(self, rules: Iterable[Rule] = (), guarded: bool = False) -> None:
+        """`guarded` is the default for the rules that are added later."""
         self._rules = {rule.name: rule for rule in rules}
+        self._is_guarded = guarded
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self._rules.values())
@@ -71,6 +80,9 @@ class RuleSet:
 
     def __add__(self, other: RuleSet) -> RuleSet:
         return RuleSet([*self, *other])
+
+    def __sub__(self, other: RuleSet) -> RuleSet:
+        return RuleSet(rule for rule in self if rule.name not in other._rules)
 
     def at(self, stage: Stage) -> RuleSet:
         return RuleSet(rule for rule in self if rule.stage is stage)
@@ -85,14 +97,23 @@ class RuleSet:
         stage: Stage = Stage.AFTER_LISTS,
         traced: bool = False,
         only_if: Callable[[Node], bool] | None = None,
+        guarded: bool | None = None,
+        needed_if: Callable[[Node, FloatBounds], bool] | None = None,
     ) -> Callable[[_Apply], _Apply]:
-        """A decorator. `action` is for the report. With `types`, the rule sees only nodes that read or make one."""
+        """A decorator. `action` is for the report. With `types`, the rule sees only nodes that read or make one.
+
+        With `needed_if` the rule is a guard, and has that stage.
+        """
+        stage = Stage.GUARDS if needed_if else stage
+        is_guarded = self._is_guarded if guarded is None else guarded
 
         def enter(apply: _Apply) -> _Apply:
             name = f"{apply.__module__.rpartition('.')[2]}.{apply.__name__}"
             if name in self._rules:
                 raise ValueError(f"Two rules are called {name}.")
-            self._rules[name] = Rule(name, ops, action, apply, error, types, stage, when, traced, only_if)
+            self._rules[name] = Rule(
+                name, ops, action, apply, error, types, stage, when, traced, only_if, is_guarded, needed_if
+            )
             return apply
 
         return enter

@@ -26,6 +26,8 @@ class Settings:
     """Whether an op without a builtin is to be a custom op in the file, where it would be a Select TF op."""
     is_loaded_elsewhere: bool = False
     """Whether the verification shows that the model loads, so that the converter need not."""
+    keeps_infinity: bool = False
+    """Whether an infinite constant stays so. By default the converter makes the largest float of it."""
 
 
 def convert(model: ModelFiles, settings: Settings, output: Path) -> Iterator[Reply]:
@@ -79,6 +81,7 @@ def _converter(model: ModelFiles, settings: Settings) -> Any:
     quick = settings.is_loaded_elsewhere and model.has_objects and lite.converter_without_loading(*source)
     converter = quick or tf.lite.TFLiteConverter.from_saved_model(*source)
     lite.keep_signatures(converter, list(model.signatures))
+    converter.canonicalizing_inf_as_min_max_float = not settings.keeps_infinity
     shrink_weights(converter, settings.quantize)
     return converter
 

@@ -34,6 +34,8 @@ class Capabilities:
     resizing_loops: bool = True
     """Loops whose tensors change size from step to step, which the rewrites for speed need."""
     many_signatures: bool = True
+    floats: bool = True
+    """Arithmetic in floats, and so NaN and infinity. A model that is quantized to integers has none."""
     select_ops: bool = False
     """TensorFlow's own kernels, for ops that have no builtin."""
     quantizations: frozenset[Mode] = frozenset()

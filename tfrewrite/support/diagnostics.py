@@ -135,6 +135,8 @@ class Notes:
     """The ops that still get strings among others that compute on bytes. More ops stand at each, to convert."""
     random: dict[tuple[str, str | None], str] = field(default_factory=dict)
     """The op of each node, by its name and function, that draws random numbers which reach an output."""
+    open_signs: set[Origin] = field(default_factory=set)
+    """The decompositions whose vectors may have other signs than in TensorFlow."""
     warnings: list[str] = field(default_factory=list)
 
     @property

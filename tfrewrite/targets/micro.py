@@ -7,7 +7,7 @@ from pathlib import Path
 from tfrewrite.lite import flatbuffer, kernels
 from tfrewrite.lite.lowerings import MAX_CONCATENATED
 from tfrewrite.lite.program import Op
-from tfrewrite.passes.litert import WORKAROUND_PASSES
+from tfrewrite.passes.litert import WORKAROUND_PASSES, approximations
 from tfrewrite.runtimes import litert_runner, micro_runner
 from tfrewrite.runtimes.reply import Reply
 from tfrewrite.runtimes.runner import Runner
@@ -15,7 +15,7 @@ from tfrewrite.support import progress
 from tfrewrite.support.capabilities import Capabilities, Kernel
 from tfrewrite.support.config.quantization import Mode
 from tfrewrite.targets.common.subject import Subject
-from tfrewrite.targets.common.target import Check, Target
+from tfrewrite.targets.common.target import LITERT_RULES, Check, Target
 
 _NAME = "TFLite Micro"
 _WITHOUT_INTERPRETER = (
@@ -110,6 +110,7 @@ TARGET = Target(
         quantizations=frozenset({Mode.INT8, Mode.INT16X8}),
         ops=OPS,
     ),
+    rules=LITERT_RULES - approximations.RULES,
     passes=WORKAROUND_PASSES,
     runner=runner,
 )

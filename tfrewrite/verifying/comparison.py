@@ -18,7 +18,6 @@ _HALF_PRECISION = (3e-2, 3e-2)
 _SCALE_OF_ZEROS = 0.1
 _SMALLEST_MASK, _MASK_GAP = 1e3, 100
 _LARGEST_OVER_MEDIAN = 100
-_AS_INFINITY = 3e38
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,7 @@ def unlike(fault: str) -> Difference:
 
 
 def _widened(array: np.ndarray) -> np.ndarray:
-    """The converter writes an infinite constant as the largest float."""
-    if array.dtype.kind == "c":
-        return array.astype(complex)
-    wide = array.astype(float)
-    return np.where(np.abs(wide) >= _AS_INFINITY, np.copysign(np.inf, wide), wide) if array.itemsize == 4 else wide
+    return array.astype(complex if array.dtype.kind == "c" else float)
 
 
 def _compare_exactly(got: np.ndarray, wanted: np.ndarray) -> Difference:

@@ -18,6 +18,7 @@ from tfrewrite.verifying.comparison import Difference, Tolerance, is_inexact, un
 from tfrewrite.verifying.reference import Outputs, Reference
 
 _FRESH_STARTS = 3
+_REPEATS = 24
 _NOISE = 1e-5
 """An output that never exceeds this, and moves as much when the input is nudged, is only rounding."""
 
@@ -77,7 +78,7 @@ class _Judge:
         faults = [each for each in judgement.compared if each.difference.fault]
         if self._runner.quantize:
             faults = self._by_agreement(faults, answered)
-        self._warn_of_repeated_numbers(answered)
+        faults += self._repeated_numbers()
         faults.sort(key=lambda each: (each.output is not None, -each.difference.excess))
         judgement.faults = faults if not faults or faults[0].output is None else self._without_amplified(faults)
         return judgement
@@ -149,23 +150,21 @@ class _Judge:
         runs = [run] if is_inexact(self._reference.answers[run][name]) else range(len(self._feeds))
         return character.has_state or any(randomness.varies(self._samples(each, key)) for each in runs)
 
-    def _warn_of_repeated_numbers(self, answers: dict[int, Answer]) -> None:
-        for signature, name in sorted(self._judgement.random):
-            twice = [
-                run for run in answers if self._feeds[run] is next(f for f in self._feeds if f.signature == signature)
-            ]
-            got = [
-                answer[name] for run in twice if not isinstance(answer := answers[run], Rejection) and name in answer
-            ]
-            samples = self._samples(twice[0], (signature, name)) if twice else []
-            is_lively = len({each.tobytes() for each in samples}) >= max(
-                len(samples) - 1, 2
-            )  # each process starts anew
-            if len(got) > 1 and not randomness.varies(got) and is_lively:
-                self._judgement.warnings.append(
-                    f"In {self._runner.runtime}, '{name}' repeats the same seeded random numbers from call to call, "
-                    "and in the original it does not. Remove the seed, or use a stateless op with the seed as an input."
-                )
+    def _repeated_numbers(self) -> Iterator[Compared]:
+        """The random outputs that never change from call to call, though the original's mostly do."""
+        for key in () if self._runner.is_tensorflow else sorted(self._judgement.random):
+            runs = [run for run, feed in enumerate(self._feeds) if feed.signature == key[0] and not feed.is_marginal]
+            if not runs or not randomness.is_lively(self._samples(runs[0], key)):
+                continue
+            # LiteRT starts a seeded generator again on a resize, so another input comes between.
+            session = [self._feeds[run] for run in runs[:2]] * _REPEATS
+            try:
+                (answers,) = answers_of(self._runner, [session], self._reference.seconds)
+            except jobs.ChildFailed:
+                continue
+            got = [each[key[1]] for each in answers[:: len(runs[:2])] if not isinstance(each, Rejection)]
+            if len(got) == _REPEATS and not randomness.varies(got):
+                yield Compared(runs[0], key[1], unlike("repeats its random numbers on each call, unlike the original"))
 
     def _by_agreement(self, faults: list[Compared], answers: dict[int, Answer]) -> list[Compared]:
         """Ids are counted and never subtracted. What a decoder computes after a changed token cannot be compared."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,11 @@ _ENOUGH_TO_VARY = 32
 
 def varies(samples: Sequence[np.ndarray]) -> bool:
     return any(not np.array_equal(each, samples[0], equal_nan=each.dtype.kind in "fc") for each in samples[1:])
+
+
+def is_lively(samples: Sequence[np.ndarray]) -> bool:
+    """Whether no one answer makes up half of them."""
+    return 2 * max(Counter(each.tobytes() for each in samples).values(), default=0) < len(samples)
 
 
 def compare_to_samples(got: np.ndarray, samples: Sequence[np.ndarray], pool: Sequence[np.ndarray]) -> Difference:
@@ -35,7 +41,7 @@ def compare_to_samples(got: np.ndarray, samples: Sequence[np.ndarray], pool: Seq
         return unlike(
             f"is {values[outside].flat[0]:.7g}, and the original's random values lie in {low:.7g} to {high:.7g}"
         )
-    is_lively = all(np.unique(each, return_counts=True)[1].max(initial=0) < each.size / 2 for each in samples)
-    if got.size >= _ENOUGH_TO_VARY and is_lively and values.min() == values.max():
+    is_spread = all(np.unique(each, return_counts=True)[1].max(initial=0) < each.size / 2 for each in samples)
+    if got.size >= _ENOUGH_TO_VARY and is_spread and values.min() == values.max():
         return unlike(f"is {values.flat[0]:.7g} throughout, and the original's is random")
     return Difference()

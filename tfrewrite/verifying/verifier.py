@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,11 +15,13 @@ from tfrewrite.report.findings import Comparison, Quantization, Verification
 from tfrewrite.runtimes.runner import Runner, load_failure
 from tfrewrite.support import progress
 from tfrewrite.support.config.options import Options
+from tfrewrite.support.diagnostics import Origin
 from tfrewrite.verifying import measurement
 from tfrewrite.verifying.adapter import Adapter
 from tfrewrite.verifying.comparison import is_inexact
 from tfrewrite.verifying.judging import Compared, Judgement, Key, judge, what_would_settle
 from tfrewrite.verifying.reference import Original, Reference, Undecided
+from tfrewrite.verifying.signs import dependence_on_signs
 
 _MAX_NAMED = 3
 
@@ -35,6 +37,8 @@ class Result:
     measured: Quantization | None = None
     tail: Model | None = None
     """The same streaming model for the frames behind the last whole block."""
+    open_signs: Collection[Origin] = ()
+    """The decompositions whose vectors may have other signs than TensorFlow's."""
 
 
 def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verification:
@@ -49,6 +53,8 @@ def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verific
             )
         progress.step("running the original", progress.Stage.RUNNING_ORIGINAL)
         reference = original.reference(adapter.signatures(fixes_length=True), list(given))
+        if result.open_signs and (fault := dependence_on_signs(original, reference, result.open_signs)):
+            return Verification("mismatch", fault)
         tail = original.in_tensorflow(result.tail) if result.tail else None
         runners = [adapter.runner(each, tail) for each in (original.in_tensorflow(result.model), *result.runners)]
         return hold_against(reference, runners, options, result.measured)

@@ -46,7 +46,7 @@ ELEMENTWISE = {
     **gradients("EluGrad SeluGrad", "gradients", "outputs"),
     **gradients("ReciprocalGrad InvGrad RsqrtGrad", "y", "dy"),
     "SqrtGrad": lambda x, y: raw.SqrtGrad(y=tf.clip_by_value(x, -1e30, 1e30), dy=y),
-    "Tan": lambda x, y: tf.tan(tf.clip_by_value(x, -100, 100)),
+    "Tan": lambda x, y: tf.tan(x),
     "Softplus": lambda x, y: tf.nn.softplus(x),
     "ApproximateEqual": lambda x, y: raw.ApproximateEqual(x=x, y=y),
     "ClipByValue": lambda x, y: raw.ClipByValue(t=x, clip_value_min=y, clip_value_max=tf.abs(y)),
@@ -112,10 +112,9 @@ FAMILIES = {
 
 
 def fault(answer, wanted):
-    """LiteRT's kernels may give the largest float for an infinity. Where TensorFlow has NaN, there is no answer."""
+    """Where TensorFlow has NaN, there is no answer."""
     if answer.shape != wanted.shape:
         return f"shape {answer.shape}, not {wanted.shape}"
-    answer, wanted = (np.clip(each.astype(np.float64), -LARGEST, LARGEST) for each in (answer, wanted))
     places = np.argwhere(~np.isclose(answer, wanted, 1e-5, 1e-5) & ~np.isnan(wanted))
     shown = [tuple(each) for each in places[:: max(len(places) // 5, 1)]]
     return "; ".join(f"{answer[place]:g}, not {wanted[place]:g}, at {np.array(place)}" for place in shown)

@@ -159,7 +159,9 @@ def test_floats_are_read():
     random = [
         f"{x:.{n % 14}{'ef'[n % 2]}}" for n, x in enumerate(rng.normal(size=300) * 10.0 ** rng.integers(-9, 9, 300))
     ]
-    for texts in (chosen.split(), [" 7 "], [], random):
+    ties = "16777217 16777219 8388608.5 8388609.5 1767225664 1767225665 3.4028235e38 3.4028236e38 7e-46 8e-46 1e-45"
+    whole_range = [f"{x:.{n % 24}e}" for n, x in enumerate(10.0 ** rng.uniform(-47, 40, 2000))]
+    for texts in (chosen.split(), [" 7 "], [], random, ties.split(), whole_range):
         converted.check(x=strings(texts))
     whole = LiteRunner(converted.flatbuffer)(**as_bytes({"x": strings([str(n * 37) for n in range(999)])}))
     assert next(iter(whole.values())).tolist() == [n * 37 for n in range(999)]

@@ -85,7 +85,7 @@ class Constants:
     """`resolve` finds the value that another one stands for."""
 
     def __init__(self, resolve: Callable[[Value], Value], seconds: float, frozen: Variables | None = None) -> None:
-        self._resolve = resolve
+        self.resolve = resolve
         self._seconds = seconds
         self._frozen = frozen
         self._is_constant: dict[Node, bool] = {}
@@ -97,7 +97,7 @@ class Constants:
                 return self._frozen.includes(variable)
             return _can_fold(node) and all(self._is_constant[each.node] for each in inputs)
 
-        return bool(self._compute(self._resolve(value).node, self._is_constant, decide))
+        return bool(self._compute(self.resolve(value).node, self._is_constant, decide))
 
     def array(self, value: Value) -> np.ndarray | None:
         def evaluate(node: Node, inputs: list[Value]) -> list[np.ndarray] | None:
@@ -108,12 +108,12 @@ class Constants:
 
         if not self.includes(value):
             return None
-        value = self._resolve(value)
+        value = self.resolve(value)
         arrays = self._compute(value.node, self._arrays, evaluate)
         return arrays and arrays[value.index]
 
     def _variable_read_by(self, node: Node) -> Node | None:
-        variable = self._resolve(node.inputs[0]).node if node.op == "ReadVariableOp" else node
+        variable = self.resolve(node.inputs[0]).node if node.op == "ReadVariableOp" else node
         return variable if variable.op in traits.VARIABLES else None
 
     def _compute(self, root: Node, done: dict[Node, Any], compute: Callable[[Node, list[Value]], Any]) -> Any:
@@ -122,7 +122,7 @@ class Constants:
             node = pending.pop()
             if node in done:
                 continue
-            inputs = list(map(self._resolve, node.inputs)) if _can_fold(node) and not _is_known_shape(node) else []
+            inputs = list(map(self.resolve, node.inputs)) if _can_fold(node) and not _is_known_shape(node) else []
             if missing := [each.node for each in inputs if each.node not in done]:
                 pending += [node, *missing]
             else:

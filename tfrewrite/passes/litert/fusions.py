@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrewrite.ir import traits
-from tfrewrite.ir.analysis.constants import as_converted
+from tfrewrite.ir.analysis.constants import Constants, as_converted
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
@@ -59,6 +59,16 @@ def l2_norm(b: RepairBuilder, node: Node, squares: Value, axes: Value) -> Any:
     inside = b.inside(square.body)
     square.replace_with([inside.mul(square.inputs[0], square.inputs[0])])
     return EDITED
+
+
+def is_in_fused_l2_norm(node: Node, constants: Constants) -> bool:
+    """Whether it is the Maximum or the root of a norm that `l2_norm` has left to L2_NORMALIZATION."""
+    floor = node if node.op == "Maximum" else node.inputs[0].node
+    if floor.op != "Maximum" or (total := floor.inputs[0].node).op != "Sum":
+        return False
+    epsilon = constants.array(floor.inputs[1])
+    is_fused_epsilon = epsilon is not None and np.array_equal(epsilon, _FUSED_EPSILON)
+    return is_fused_epsilon and as_converted(total.inputs[0]).node.op == "Square"
 
 
 @RULES.add(

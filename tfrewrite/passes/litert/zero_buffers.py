@@ -24,14 +24,16 @@ def hide_zero_buffers(module: Module, context: Context) -> bool:
         b, home = Builder.replacing(module, node), node.body
         while home.owner is not None and not calls.is_call(home.owner):
             home = home.owner.body
-        if home not in zeros:  # the converter does not evaluate loops
-            counted_down = b.inside(home).loop(
-                [1], lambda b, n: b.op("Greater", n[0], 0), lambda b, n: [b.sub(n[0], 1)]
-            )
-            zeros[home] = counted_down[0]
+        if home not in zeros:
+            zeros[home] = looped_zero(b.inside(home))
         buffer = node.outputs[0]
         node.replace_with([b.op("Fill", buffer.shape, b.cast(b.capture(zeros[home]), buffer.dtype))])
     return bool(zeros)
+
+
+def looped_zero(b: Builder) -> Value:
+    """An int32 zero that the converter cannot know, since it does not evaluate loops."""
+    return b.loop([1], lambda b, n: b.op("Greater", n[0], 0), lambda b, n: [b.sub(n[0], 1)])[0]
 
 
 def _is_large_zeros(node: Node) -> bool:

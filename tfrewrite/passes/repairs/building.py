@@ -22,7 +22,6 @@ from tfrewrite.passes.repairs import tracing
 from tfrewrite.passes.rule import Declined, Rule
 from tfrewrite.support import tf_private
 
-# The converter turns an infinite constant into this one, so rules never use infinity.
 LARGEST = float(np.finfo(np.float32).max)
 
 MAX_TABLE_SIZE = 2**18

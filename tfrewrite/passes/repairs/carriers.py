@@ -28,12 +28,31 @@ MOVING_OPS = frozenset(
 """They copy their elements, and compute nothing."""
 # These give the same bits whether they take an integer as signed or not.
 _SIGNLESS_OPS = MOVING_OPS | {
-    *("Add", "AddV2", "AddN", "Sub", "Mul", "Neg", "Square", "BiasAdd", "Equal", "NotEqual", "Where", "Unique"),
+    *(
+        "Add",
+        "AddV2",
+        "AddN",
+        "Sub",
+        "Mul",
+        "Neg",
+        "Square",
+        "SquaredDifference",
+        "BiasAdd",
+        "Equal",
+        "NotEqual",
+        "Where",
+        "Unique",
+    ),
     *("Sum", "Prod", "Cumsum", "Cumprod", "ScatterNd", "TensorScatterAdd", "MatMul", "BatchMatMul", "BatchMatMulV2"),
     *("SegmentSum", "UnsortedSegmentSum", "UnsortedSegmentProd", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert"),
 }
 # A result of these can be far larger than any operand.
-_GROWING_OPS = ("Pow", "SegmentSum", "UnsortedSegmentSum", "UnsortedSegmentProd", "Conv2D", "Conv2DBackpropInput")
+_GROWING_OPS = ("Conv2D", "Conv2DBackpropInput")
+# These only compare their elements, so a uint64 may be moved down by 2**63 into the range of int64.
+_ORDERING_OPS = (
+    *("Less", "LessEqual", "Greater", "GreaterEqual", "Maximum", "Minimum", "ClipByValue", "Max", "Min", "TopKV2"),
+    *("UnsortedSegmentMax", "UnsortedSegmentMin"),
+)
 # Of no elements, these give the end of their type's range.
 _EXTREME_OPS = ("Max", "Min", "UnsortedSegmentMax", "UnsortedSegmentMin")
 # On integers, these give the same in float32, as long as it holds every number.
@@ -108,6 +127,7 @@ def _enter(b: RepairBuilder, node: Node, x: Value, attr: str, carrier: tf.DType 
         return x
     if x.dtype == tf.uint64:
         x = as_signed(b, x)
+        x = b.add(x, tf.int64.min) if node.op in _ORDERING_OPS and not is_index(node, attr) else x
     if is_index(node, attr) and x.dtype in (tf.uint32, tf.int64):
         # An index beyond int32 is beyond every tensor, and so is the last one within.
         x = b.clip(b.cast(x, tf.int64), -tf.int32.max, tf.int32.max)
@@ -116,7 +136,9 @@ def _enter(b: RepairBuilder, node: Node, x: Value, attr: str, carrier: tf.DType 
 
 def _leave(b: RepairBuilder, node: Node, result: Value, dtype: tf.DType) -> Value:
     """The cast wraps, as the op would have."""
-    if node.op in _EXTREME_OPS and dtype.is_integer:
+    if dtype == tf.uint64 and node.op in _ORDERING_OPS:
+        result = b.add(result, tf.int64.min)
+    elif node.op in _EXTREME_OPS and dtype.is_integer:
         is_max = node.op.endswith("Max")
         is_empty = b.op("Equal", result, result.dtype.min if is_max else result.dtype.max)
         end = np.array(dtype.min if is_max else dtype.max, dtype.as_numpy_dtype).astype(np.int64)
@@ -128,18 +150,18 @@ def _may_not_fit(node: Node, attr: str, carrier: tf.DType) -> bool:
     dtype = node.attr(attr)
     if not dtype.is_integer or is_index(node, attr) or node.op == "ResizeBilinear":  # that one computes in floats
         return False
+    if dtype == tf.uint64 and node.op in _ORDERING_OPS:
+        return False
     if carrier.is_integer and node.op in _SIGNLESS_OPS and carrier.size >= dtype.size:
         return False
     return bool(dtype.max > _LARGEST_EXACT[carrier])
 
 
 def _is_beyond(b: RepairBuilder, node: Node, is_data: list[bool], carrier: tf.DType) -> Value:
-    """Whether an operand or a result may not fit. The range leaves out -2**31, which a division by -1 overflows."""
+    """Whether an operand or a result may not fit."""
     limit, data = _LARGEST_EXACT[carrier], [x for x, chosen in zip(node.inputs, is_data) if chosen]
-    if data[0].dtype == tf.uint64:  # the largest one is left to stand for the minimum of nothing
-        signed = [as_signed(b, x) for x in data]
-        return reduce(b.either, [b.any(b.either(b.less(x, 0), b.op("Equal", x, limit))) for x in signed])
-    limit -= node.op in _EXTREME_OPS
+    if data[0].dtype == tf.uint64:
+        return reduce(b.either, [b.any(b.less(as_signed(b, x), 0)) for x in data])
     wide = [b.cast(x, tf.int64) for x in data]
     faults = [b.any(b.either(b.less(x, -limit), b.less(limit, x))) for x in wide]
     if node.op in _GROWING_OPS:

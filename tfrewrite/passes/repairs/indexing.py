@@ -5,6 +5,7 @@ Places in a tensor are int32. Keys and the coordinates of a sparse tensor are in
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from tfrewrite.passes.rule import Declined, RuleSet
 
 _UNMOVED = (tf.string, tf.float64, tf.complex64, tf.complex128, tf.variant, tf.resource)
 _INT32_MAX = 2**31 - 1
+_LARGEST_DIVIDED = 2**63 - 2**41  # so that no rounded quotient overflows
 _UNSORTED = {
     "Sum": tf.math.unsorted_segment_sum,
     "Prod": tf.math.unsorted_segment_prod,
@@ -115,11 +117,13 @@ def within(x: Any, limit: Any) -> Any:
 
 def quotient(x: Any, divisor: Any) -> Any:
     """Exact floor division of int64, which LiteRT lacks. Each round in float32 settles some 21 more bits."""
-    rest, result = x - x % divisor, None
-    for _ in range(3):
-        part = int64(tf.round(tf.cast(rest, tf.float32) / tf.cast(divisor, tf.float32)))
-        rest, result = rest - part * divisor, part if result is None else result + part
-    return result
+    # Not a constant, which `--quantize=float16` would round.
+    size = tf.cast(tf.maximum(x, divisor) + tf.minimum(x, divisor) - x, tf.float32)
+    first = int64(tf.cast(tf.maximum(tf.minimum(x, _LARGEST_DIVIDED), -_LARGEST_DIVIDED), tf.float32) / size)
+    rest = x - first * divisor
+    second = int64(tf.cast(rest, tf.float32) / size)
+    rest -= second * divisor
+    return first + second + int64(tf.round((tf.cast(rest, tf.float32) - tf.cast(rest % divisor, tf.float32)) / size))
 
 
 def repeat_while(condition: Callable[[Any], Any], step: Callable[..., Any], counter: Any, *state: Any) -> list[Any]:
@@ -155,14 +159,18 @@ def first_places(ids: Any, count: Any) -> Any:
 
 
 def extremes(kind: str, data: Any, ids: Any, count: Any) -> Any:
-    """Like `combined` for Max and Min, but no rows give 0, and rows that are all infinite give infinity."""
+    """Like `combined` for Max and Min, but no rows give 0, and rows that are all infinite give infinity.
+
+    Any NaN gives NaN.
+    """
     first = tf.gather(with_spare_row(data), first_places(ids, count))
-    counted = tf.fill(tf.shape(data), True)
+    rank = tf.fill(tf.shape(data), 1)  # 0 for what the builtin starts below, and 2 for NaN
     if data.dtype.is_floating:
-        counted = data >= data.dtype.min if kind == "Max" else data <= data.dtype.max
-    return tf.where(
-        combined("Max", tf.cast(counted, tf.int32), ids, count) > 0, combined(kind, data, ids, count), first
-    )
+        is_counted = data >= data.dtype.min if kind == "Max" else data <= data.dtype.max
+        rank = tf.where(tf.equal(data, data), tf.cast(is_counted, tf.int32), 2)
+    highest = combined("Max", rank, ids, count)
+    result = tf.where(highest > 0, combined(kind, data, ids, count), first)
+    return tf.where(highest > 1, tf.constant(math.nan, data.dtype), result) if data.dtype.is_floating else result
 
 
 def splits_of(lengths: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.building import LARGEST
 from tfrewrite.passes.repairs.plain import sizes
 
 MAX_UNROLLED_STEPS = 6
@@ -66,18 +64,16 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 
 def is_finite(x: Any) -> Any:
-    return tf.abs(x) <= LARGEST
+    """Without a large constant, which `--quantize=float16` would lower."""
+    return tf.equal(x - x, 0)
 
 
-def infinite_where(condition: Any, x: Any, sign: float = 1.0) -> Any:
-    """The converter turns an infinite constant into the largest float, so infinity is put in as bits."""
-    bits = np.float32(sign * math.inf).view(np.int32)
-    return tf.bitcast(tf.where(condition, bits, tf.bitcast(x, tf.int32)), tf.float32)
+def is_number(x: Any) -> Any:
+    return tf.equal(x, x)
 
 
-def log(x: Any) -> Any:
-    """LiteRT's own turns NaN and infinity into numbers."""
-    return tf.where(is_finite(x) | (x < 0), tf.math.log(x), x)
+def with_sign_of(x: Any, size: Any) -> Any:
+    return tf.where(x < 0, -size, size)
 
 
 def polynomial(x: Any, coefficients: Sequence[float]) -> Any:

@@ -32,8 +32,9 @@ def test_true_division():
     assert "FloorDiv" in ops_in(result.graph_def)
 
 
-def test_int64_division_is_exact_or_fails():
-    feed = {"x": NUMBERS[1:, None].astype(np.int64), "y": np.int64([3, -7, 2**31 - 1])}
-    run = LiteRunner(convert(assert_repairs("FloorDiv", lambda x, y: x // y, feed)))
-    with pytest.raises(RuntimeError):
-        run(x=np.int64([[2**31]]), y=np.int64([2]))
+def test_int64_division_and_power_fail_as_in_tensorflow():
+    good = {"x": np.int64([1767225600000, -7]), "y": np.int64([86400000, 2])}
+    run = LiteRunner(convert(assert_repairs("FloorDiv Pow", lambda x, y: (x // y, x**y), good)))
+    for bad in (0, -1):
+        with pytest.raises(RuntimeError):
+            run(x=good["x"], y=np.int64([2, bad]))

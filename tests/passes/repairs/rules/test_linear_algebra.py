@@ -103,10 +103,16 @@ def test_spectra_of_large_and_degenerate_matrices():
     assert_repairs("SelfAdjointEigV2 Svd", program, *({"m": m} for m in (*stacks, np.zeros((1, 2, 2), "f"))))
 
 
-def test_signs_get_a_warning_only_where_they_may_differ():
-    def warnings(program, n):
-        return notes_of(*trace(program, {"m": floats(n, n)}, {"m": [n, n]})).warnings
+def test_output_that_depends_on_open_signs_is_a_mismatch():
+    def rewritten(program, n, **options):
+        return tfrewrite.rewrite(*trace(program, {"m": floats(n, n)}, {"m": [n, n]}), **options).report
 
-    assert "other signs" in next(iter(warnings(lambda m: la.eigh(m), 2)))
-    assert "other signs" in next(iter(warnings(lambda m: la.svd(m), 16)))
-    assert not warnings(lambda m: (la.eigh(m)[0], la.svd(m)), 15)
+    def rebuilt(m):
+        values, left, right = la.svd(m)
+        return tf.matmul(left * values, right, transpose_b=True), tf.abs(la.eigh(m)[1][:, 0])
+
+    # With one row, the signs do agree.
+    assert "depends on the signs" in rewritten(lambda m: la.eigh(m)[1], 1).message
+    assert rewritten(rebuilt, 16).ok
+    assert "other signs" in rewritten(la.svd, 16, verify=False).warnings[0]
+    assert not notes_of(*trace(lambda m: (la.eigh(m)[0], la.svd(m)), {"m": floats(15, 15)}, {"m": [15, 15]})).open_signs

@@ -95,20 +95,15 @@ def test_int64_sizes_and_indices():
     assert_repairs("SplitV Mean StridedSlice OneHot TopKV2", program, *feeds, shapes={"end": [1]}, error=1e-6)
 
 
-@pytest.mark.parametrize(
-    "program, bad",
-    [
-        (lambda x: x // 3, [2**31, 1]),
-        (lambda x: tf.pow(x, 3), [2000, 1]),
-    ],
-)
-def test_int64_is_exact_or_fails(program, bad):
-    run = LiteRunner(convert(assert_repairs("", program, {"x": np.int64([-1000, 7])})))
+def test_uint64_is_exact_or_fails():
+    run = LiteRunner(
+        convert(assert_repairs("Mean", lambda x: tf.raw_ops.Mean(input=x, axis=0), {"x": np.uint64([9, 7])}))
+    )
     with pytest.raises(RuntimeError):
-        run(x=np.int64(bad))
+        run(x=np.uint64([2**63, 1]))
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.int64])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32, np.int64, np.uint64])
 def test_extremes_of_nothing(dtype):
     def program(x):
         return tf.math.unsorted_segment_max(x, [2, 0], 3), tf.math.unsorted_segment_min(x, [2, 0], 3)

@@ -53,6 +53,16 @@ def test_filling_empty_rows():
     assert_matches("SparseFillEmptyRows RaggedFillEmptyRows SparseFillEmptyRowsGrad", program, feeds, bad)
 
 
+def test_operands_out_of_order_merge_as_in_tensorflow():
+    def program(**inputs):
+        a, b = parts(inputs), parts(inputs, "b")
+        return raw("SparseAdd", *a, *b, 0.5), raw("SparseSparseMaximum", *a, *b)
+
+    feeds = pairs(shuffled=True)
+    repeated = {name: np.concatenate([each, each]) if "shape" not in name else each for name, each in feeds[0].items()}
+    assert_matches("SparseAdd SparseSparseMaximum", program, [*feeds, repeated], shapes=RANK_3, pinned=feeds[:1])
+
+
 def test_elementwise_arithmetic():
     def program(**inputs):
         a, b = parts(inputs), parts(inputs, "b")

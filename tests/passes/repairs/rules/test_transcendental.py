@@ -20,11 +20,11 @@ def test_whole_range(op):
 
 @pytest.mark.parametrize("op", ["Sinh", "Cosh"])
 def test_hyperbolic(op):
-    assert_repairs(op, raw(op), {"x": EVERYWHERE[~(np.abs(np.abs(EVERYWHERE) - 89) < 1)]})
+    assert_repairs(op, raw(op), {"x": EVERYWHERE})
 
 
 def test_tan():
-    assert_repairs("Tan", tf.tan, {"x": np.linspace(-100, 100, 20001, dtype=np.float32)}, {"x": f32(np.nan, 0)})
+    assert_repairs("Tan", tf.tan, {"x": np.linspace(-100, 100, 20001, dtype=np.float32)}, {"x": EVERYWHERE})
 
 
 def test_lgamma():

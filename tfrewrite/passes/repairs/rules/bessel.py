@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.numerics import infinite_where, interpolated, polynomial
+from tfrewrite.passes.repairs.numerics import interpolated, polynomial, with_sign_of
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
-RULES = RuleSet()
+RULES = RuleSet(guarded=True)
 
 _NEAR = 2.0
 _NEAR_FOR_I = 8.0
@@ -46,40 +47,39 @@ def _modified_first(x: Any, order: int, is_scaled: bool) -> Any:
         result = tf.where(size <= _NEAR_FOR_I, near * tf.exp(-size), far)
     else:
         result = tf.where(size <= _NEAR_FOR_I, near, far * tf.exp(size))
-    return tf.where(x < 0, -result, result) if order else result
+    return with_sign_of(x, result) if order else result
 
 
 def _second_near(x: Any, order: int, sign: int) -> Any:
-    return tf.math.log(x * 0.5) * _series(x, order, sign, 7) - _series(x, order, sign, 7, with_digammas=True)
+    return (tf.math.log(x) - math.log(2)) * _series(x, order, sign, 7) - _series(x, order, sign, 7, with_digammas=True)
 
 
 def _modified_second(x: Any, order: int, is_scaled: bool) -> Any:
     near = 1 / x + _second_near(x, 1, 1) if order else -_second_near(x, 0, 1)
     far = interpolated(lambda u: _amplitude(u, order) * math.sqrt(math.pi / 2), 1 / x, 0, 1 / _NEAR, 7) / tf.sqrt(x)
     result = tf.where(x <= _NEAR, near * tf.exp(x), far) if is_scaled else tf.where(x <= _NEAR, near, far * tf.exp(-x))
-    return infinite_where(tf.equal(x, 0), tf.where(x > 0, result, math.nan))
+    return tf.where(x <= 0, math.inf, result)
 
 
-def _wave(x: Any, order: int, phase: complex) -> Any:
-    """The real part of `phase` times Hankel's function J + iY."""
-    factor = phase * math.sqrt(2 / math.pi) * np.exp(-1j * math.pi * (order / 2 + 0.25))
-    real, imag = (
-        interpolated(lambda u, part=part: part(factor * _amplitude(1j * u, order)), 1 / x, 0, 1 / _NEAR, 8)  # type: ignore[misc]
-        for part in (np.real, np.imag)
+def _wave(x: Any, order: int, wave: Callable[[Any], Any]) -> Any:
+    """J for the cosine, and Y for the sine. The phase is rounded to float32, as TensorFlow rounds it."""
+    size, angle = (
+        interpolated(lambda u, part=part: part(_amplitude(1j * u, order)), 1 / x, 0, 1 / _NEAR, 8)  # type: ignore[misc]
+        for part in (np.abs, np.angle)
     )
-    return (real * tf.cos(x) - imag * tf.sin(x)) / tf.sqrt(x)
+    return size * math.sqrt(2 / math.pi) * wave(angle - math.pi * (order / 2 + 0.25) + x) / tf.sqrt(x)
 
 
 def _first(x: Any, order: int, is_scaled: bool) -> Any:
     size = tf.abs(x)
-    result = tf.where(size <= _NEAR, _series(size, order, -1, 7), _wave(size, order, 1))
-    return tf.where(x < 0, -result, result) if order else result
+    result = tf.where(size <= _NEAR, _series(size, order, -1, 7), _wave(size, order, tf.cos))
+    return with_sign_of(x, result) if order else result
 
 
 def _second(x: Any, order: int, is_scaled: bool) -> Any:
     near = _second_near(x, 1, -1) - 1 / x if order else _second_near(x, 0, -1)
-    result = tf.where(x <= _NEAR, near * (2 / math.pi), _wave(x, order, -1j))
-    return infinite_where(tf.equal(x, 0), tf.where(x > 0, result, math.nan), -1)
+    result = tf.where(x <= _NEAR, near * (2 / math.pi), _wave(x, order, tf.sin))
+    return tf.where(x < 0 if order else x <= 0, -math.inf, result)
 
 
 _KINDS = {"I": _modified_first, "K": _modified_second, "J": _first, "Y": _second}
@@ -88,7 +88,6 @@ _KINDS = {"I": _modified_first, "K": _modified_second, "J": _first, "Y": _second
 @RULES.add(
     *(f"Bessel{name}" for name in ["I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1"]),
     action="replaced by a series, and by a polynomial in 1 / x",
-    when="The bound is for arguments within ±80.",
     error=1e-5,
     types=FLOAT32,
 )

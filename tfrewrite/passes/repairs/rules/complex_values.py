@@ -17,7 +17,7 @@ from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.rule import RuleSet
+from tfrewrite.passes.rule import RuleSet, Stage
 
 RULES = RuleSet()
 
@@ -211,19 +211,33 @@ def quotient(b: RepairBuilder, node: Node, *operands: Value) -> Value:
     return join(b, Parts(*(b.div(b.div(part, norm), scale) for part in multiply(b, top, _conjugate(b, unit)))))
 
 
-@RULES.add("Exp", "Log", action="computed from real and imaginary parts", when="Complex", error=2e-6, types=COMPLEX64)
+@RULES.add(
+    "Exp",
+    "Log",
+    action="computed from real and imaginary parts",
+    when="Complex",
+    error=2e-6,
+    types=COMPLEX64,
+    guarded=True,
+)
 def exp_or_log(b: RepairBuilder, node: Node, x: Value) -> Value:
     parts = split(b, x)
     if node.op == "Log":
-        size = _magnitude(b, parts)
-        is_finite = b.op("LessEqual", size, tf.float32.max)  # on some processors LiteRT's Log of infinity is 88
-        return join(b, Parts(b.select(is_finite, b.op("Log", size), size), _angle(b, parts)))
+        return join(b, Parts(b.op("Log", _magnitude(b, parts)), _angle(b, parts)))
     radius = b.op("Exp", parts.real)
     imag = b.select(b.op("Equal", parts.imag, 0), parts.imag, b.mul(radius, b.op("Sin", parts.imag)))  # not inf * 0
     return join(b, Parts(b.mul(radius, b.op("Cos", parts.imag)), imag))
 
 
-@RULES.add("Sqrt", "Pow", action="computed from real and imaginary parts", when="Complex", error=1e-5, types=COMPLEX64)
+@RULES.add(
+    "Sqrt",
+    "Pow",
+    action="computed from real and imaginary parts",
+    when="Complex",
+    error=1e-5,
+    types=COMPLEX64,
+    guarded=True,
+)
 def power(b: RepairBuilder, node: Node, x: Value, *exponents: Value) -> Value:
     exponent = exponents[0] if exponents else b.constant(0.5, tf.complex64)
     result = split(b, b.op("Exp", b.mul(b.op("Log", x), exponent)))
@@ -235,12 +249,36 @@ def _is_zero(b: RepairBuilder, x: Value) -> Value:
     return b.both(*(b.op("Equal", part, 0) for part in split(b, x)))
 
 
-@RULES.add(
-    "DivNoNan", "Sign", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64
-)
-def quotient_or_zero(b: RepairBuilder, node: Node, x: Value, *divisors: Value) -> Value:
-    y = divisors[0] if divisors else b.cast(b.op("ComplexAbs", x), tf.complex64)
+@RULES.add("DivNoNan", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64)
+def quotient_or_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.select(_is_zero(b, y), 0, b.div(x, y))
+
+
+@RULES.add("Sign", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64)
+def sign(b: RepairBuilder, node: Node, x: Value) -> Value:
+    """Of the scaled parts, since the magnitude itself may overflow."""
+    _, unit, norm = _scaled(b, split(b, x))
+    size = b.select(b.op("Equal", norm, 0), 1, b.op("Sqrt", norm))
+    return join(b, Parts(b.div(unit.real, size), b.div(unit.imag, size)))
+
+
+@RULES.add(
+    "Cast",
+    action="computed its sign without complex128",
+    when="The end of `tf.sign` of complex64, which TensorFlow computes in complex128",
+    error=1e-6,
+    types=(tf.complex128,),
+    stage=Stage.BEFORE_LISTS,
+)
+def narrow_sign(b: RepairBuilder, node: Node, wide: Value) -> Value | None:
+    """Cast(DivNoNan(z, Cast(ComplexAbs(z)))) with z = Cast(x) becomes Sign(x)."""
+    if node.outputs[0].dtype != tf.complex64 or wide.node.op != "DivNoNan":
+        return None
+    z, size = (each.node for each in wide.node.inputs)
+    if z.op != "Cast" or z.inputs[0].dtype != tf.complex64 or size.op != "Cast":
+        return None
+    magnitude = size.inputs[0].node
+    return b.op("Sign", z.inputs[0]) if magnitude.op == "ComplexAbs" and magnitude.inputs[0].node is z else None
 
 
 @RULES.add(

@@ -17,7 +17,7 @@ RULES = RuleSet()
 _NUMBERS = (tf.float32, tf.int32, tf.int64)
 
 
-@RULES.add("ClipByValue", action="replaced by Minimum and Maximum", types=_NUMBERS)
+@RULES.add("ClipByValue", action="replaced by Minimum and Maximum", types=_NUMBERS, guarded=True)
 def clip_by_value(b: RepairBuilder, node: Node, x: Value, low: Value, high: Value) -> Value:
     return b.clip(x, low, high)
 
@@ -27,7 +27,7 @@ def approximate_equal(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value
     return b.less(b.abs(b.sub(x, y)), node.attr("tolerance"))
 
 
-@RULES.add("EuclideanNorm", action="replaced by Sum and Sqrt", error=1e-6, types=FLOAT32)
+@RULES.add("EuclideanNorm", action="replaced by Sum and Sqrt", error=1e-6, types=FLOAT32, guarded=True)
 def euclidean_norm(b: RepairBuilder, node: Node, x: Value, axes: Value) -> Value:
     return b.op("Sqrt", b.op("Sum", b.square(x), b.cast(axes, tf.int32), keep_dims=node.attr("keep_dims")))
 

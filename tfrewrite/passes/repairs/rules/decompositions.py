@@ -1,7 +1,8 @@
 """QR, singular values and symmetric eigenvalues.
 
 The signs of the vectors are a matter of the algorithm. QR makes the same reflections as TensorFlow, and the SVD the
-same rotations as TensorFlow does for small matrices, so their signs agree. Elsewhere a warning says that they may not.
+same rotations as TensorFlow does for small matrices, so their signs agree. Elsewhere they may not, and the
+verification refuses a model whose outputs depend on them.
 """
 
 from __future__ import annotations
@@ -155,11 +156,13 @@ def _eigen(x: Any, *, with_vectors: bool) -> Any:
     return values, batch.unstack(_unless_bad(transposed(matrices.reordered(vectors[0], order)), scale), n, n)
 
 
-def _warn_of_signs(b: RepairBuilder, node: Node) -> None:
-    b.module.notes.warn(
-        f"{node.op} {node.origin} may give its vectors other signs than TensorFlow does. Both are valid, "
-        "but an output that depends on the signs will differ."
-    )
+def _note_open_signs(b: RepairBuilder, node: Node) -> None:
+    b.module.notes.open_signs.add(node.origin)
+    if b.context.options.verify is False:
+        b.module.notes.warn(
+            f"{node.op} {node.origin} may give its vectors other signs than TensorFlow does. "
+            "With --noverify, nothing finds an output that depends on them."
+        )
 
 
 def _is_read(value: Value) -> bool:
@@ -169,7 +172,7 @@ def _is_read(value: Value) -> bool:
 @RULES.add(
     "SelfAdjointEigV2",
     action="replaced by Jacobi rotations",
-    when="Eigenvectors may differ in sign, with a warning.",
+    when="No output may depend on the signs of the eigenvectors.",
     error=_ERROR,
     types=FLOAT32,
 )
@@ -179,7 +182,7 @@ def symmetric_eigenvalues(b: RepairBuilder, node: Node, x: Value) -> Any:
             *b.trace(_eigen, x, with_vectors=False),
             b.zeros([0], tf.float32) if _is_read(node.outputs[1]) else None,
         ]
-    _warn_of_signs(b, node)
+    _note_open_signs(b, node)
     return b.trace(_eigen, x, with_vectors=True)
 
 
@@ -218,7 +221,7 @@ def _svd(x: Any, *, with_vectors: bool, is_full: bool) -> Any:
 @RULES.add(
     "Svd",
     action="replaced by Jacobi rotations",
-    when=f"With more than {_MAX_COLUMNS_WITH_SAME_SIGNS} columns the vectors may differ in sign, with a warning.",
+    when=f"With more than {_MAX_COLUMNS_WITH_SAME_SIGNS} columns, no output may depend on the signs of the vectors.",
     error=_ERROR,
     types=FLOAT32,
 )
@@ -228,5 +231,5 @@ def singular_values(b: RepairBuilder, node: Node, x: Value) -> Any:
         return [*b.trace(_svd, x, with_vectors=False, is_full=False), *unset]
     columns = x.shape[-1] if x.shape else None
     if columns is None or columns > _MAX_COLUMNS_WITH_SAME_SIGNS:
-        _warn_of_signs(b, node)
+        _note_open_signs(b, node)
     return b.trace(_svd, x, with_vectors=True, is_full=node.attr("full_matrices"))

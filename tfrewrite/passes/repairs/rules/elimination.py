@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfrewrite.passes.repairs import matrices
 from tfrewrite.passes.repairs.matrices import Batch, column, column_numbers, last_sizes, row, row_numbers, transposed
-from tfrewrite.passes.repairs.numerics import as_float, choose, infinite_where, is_finite, log, repeat
+from tfrewrite.passes.repairs.numerics import as_float, choose, is_finite, repeat
 from tfrewrite.passes.repairs.plain import failing_if, sizes
 from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
 
@@ -88,18 +88,18 @@ def lu(x: Any, *, output_idx_type: tf.DType) -> Any:
     return batch.unstack(failing_if(is_singular, factors), n, n), batch.unstack(order, n)
 
 
-@RULES.add("LogMatrixDeterminant", action=_PIVOTED, error=_ERROR, types=FLOAT32, traced=True)
+@RULES.add("LogMatrixDeterminant", action=_PIVOTED, error=_ERROR, types=FLOAT32, traced=True, guarded=True)
 def log_determinant(x: Any) -> Any:
     batch = Batch(x)
     factors, _, sign = _factored(batch.stack(x))
     pivots = matrices.diagonal(factors)
     is_singular = tf.reduce_sum(as_float(tf.equal(pivots, 0)), 1) > 0
     flips = tf.reduce_sum(as_float(pivots < 0), 1) % 2
-    size = infinite_where(is_singular, tf.reduce_sum(log(tf.abs(pivots)), 1), -1)
+    size = tf.where(is_singular, -math.inf, tf.reduce_sum(tf.math.log(tf.abs(pivots)), 1))
     return batch.unstack(tf.where(is_singular, 0.0, sign * (1 - 2 * flips))), batch.unstack(size)
 
 
-@RULES.add("MatrixDeterminant", action=_PIVOTED, error=_ERROR, types=FLOAT32, traced=True)
+@RULES.add("MatrixDeterminant", action=_PIVOTED, error=_ERROR, types=FLOAT32, traced=True, guarded=True)
 def determinant(x: Any) -> Any:
     """Through the logarithm, as in TensorFlow: a product of pivots may overflow on the way."""
     sign, size = log_determinant(x)

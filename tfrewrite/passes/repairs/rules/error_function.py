@@ -11,7 +11,7 @@ from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
 
-RULES = RuleSet()
+RULES = RuleSet(guarded=True)
 
 # Minimax fits for the relative error. The first rises for ever, so its input needs no clamp.
 # atanh(erf(x)) / x, in powers of x * x:

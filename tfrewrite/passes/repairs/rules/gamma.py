@@ -8,16 +8,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.numerics import as_float, broadcast, infinite_where, is_finite, iterate, log, polynomial
+from tfrewrite.passes.repairs.numerics import as_float, broadcast, is_finite, iterate, polynomial
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
-RULES = RuleSet()
+RULES = RuleSet(guarded=True)
 
 _SHIFT = 6
 """From here on the asymptotic series are good."""
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
 _MAX_TERMS = 2000
 _SETTLED = 2.5e-7
+_VAST = 1e30
+"""Beyond it the logarithm of the gamma function may overflow."""
 
 
 def _is_whole(x: Any) -> Any:
@@ -33,10 +35,10 @@ def digamma(x: Any) -> Any:
     positive = tf.where(x > 0, x, 1 - x)
     z = positive + _SHIFT
     series = polynomial(1 / (z * z), [0, *(each / (2 * k) for k, each in enumerate(_BERNOULLI[:3], 1))])
-    result = log(z) - 0.5 / z - series - sum(1 / (positive + k) for k in reversed(range(_SHIFT)))
+    result = tf.math.log(z) - 0.5 / z - series - sum(1 / (positive + k) for k in reversed(range(_SHIFT)))
     angle = math.pi * (x - tf.round(x))
     reflected = tf.where(_is_whole(x), math.nan, result - math.pi * tf.cos(angle) / tf.sin(angle))
-    return infinite_where(tf.equal(x, 0), tf.where(x > 0, result, reflected), -1)
+    return tf.where(tf.equal(x, 0), -math.inf, tf.where(x > 0, tf.where(is_finite(x), result, x), reflected))
 
 
 @RULES.add(
@@ -64,14 +66,14 @@ def zeta(x: Any, q: Any) -> Any:
         total += term * (number / math.factorial(2 * k))
         term = term * ((x + (2 * k - 1)) / z) * ((x + 2 * k) / z)
     is_even = _is_whole(x * 0.5)
-    result = tf.where(is_undefined | (is_pole & ~is_even), math.nan, total)
-    return infinite_where(tf.equal(x, 1) | (is_pole & is_even & (x > 1)), result)
+    result = tf.where(is_undefined | (is_pole & ~is_even), math.nan, tf.where(tf.equal(q, math.inf), 0.0, total))
+    return tf.where(tf.equal(x, 1) | (is_pole & is_even & (x > 1)), math.inf, result)
 
 
 @RULES.add("Polygamma", action="replaced by Digamma and Zeta", error=5e-5, types=FLOAT32, traced=True)
 def polygamma(n: Any, x: Any) -> Any:
     factor = tf.exp(tf.math.lgamma(n + 1)) * tf.where(_is_whole(n * 0.5), -1.0, 1.0)
-    result = tf.where(tf.equal(n, 0), digamma(x), factor * zeta(n + 1, x))
+    result = tf.where(tf.equal(n, 0), tf.where(tf.equal(x, 0), math.nan, digamma(x)), factor * zeta(n + 1, x))
     return tf.where(_is_whole(n) & (n >= 0), result, math.nan)
 
 
@@ -107,7 +109,7 @@ def _incomplete_gamma(a: Any, x: Any, is_upper: bool) -> Any:
     series, _ = iterate(lambda k, total, term: (k < _MAX_TERMS) & _any(term > total * 3e-8), add_term, ones, ones)
     fraction = _continued_fraction(far + 1 - a, lambda k: [(k * (a - k), far + 1 - a + 2 * k)])
     front = tf.exp(a * tf.math.log(x) - x - tf.math.lgamma(a + 1))
-    part = tf.where(is_finite(x) & (x > 0), front * tf.where(is_large, a / fraction, series), 0.0)
+    part = tf.where(is_finite(x) & (x > 0) & (a < _VAST), front * tf.where(is_large, a / fraction, series), 0.0)
     result = tf.where(is_large, part, 1 - part) if is_upper else tf.where(is_large, 1 - part, part)
     is_defined = (a > 0) & (x >= 0)
     return tf.where(is_defined if is_upper else is_defined | tf.equal(x, 0), result, math.nan)

@@ -100,6 +100,7 @@ def stitch(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
     action="replaced by the derivative",
     error=1e-6,
     types=FLOAT32,
+    guarded=True,
 )
 def activation_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value) -> Value:
     """For Elu and Selu, `x` is the activation's result."""
@@ -108,8 +109,8 @@ def activation_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value)
         "Relu6Grad": lambda: b.float(b.both(b.less(0, x), b.less(x, 6))),
         "LeakyReluGrad": lambda: b.select(b.less(0, x), 1.0, node.attr("alpha")),
         "EluGrad": lambda: b.select(b.less(x, 0), b.add(x, 1), 1),
-        "SeluGrad": lambda: b.select(b.less(x, 0), b.add(x, _SELU_SCALE * _SELU_ALPHA), _SELU_SCALE),
-        "SoftplusGrad": lambda: b.op("Sigmoid", b.clip(x, -104, 104)),  # LiteRT's is NaN for huge numbers
+        "SeluGrad": lambda: b.select(b.op("GreaterEqual", x, 0), _SELU_SCALE, b.add(x, _SELU_SCALE * _SELU_ALPHA)),
+        "SoftplusGrad": lambda: b.op("Sigmoid", x),
         "SoftsignGrad": lambda: b.div(1, b.square(b.add(b.abs(x), 1))),
     }
     return b.mul(gradient, slopes[node.op]())

@@ -48,7 +48,7 @@ def true_division(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     if dtype == tf.float32 and not rounding:
         return b.div(b.float(top), b.float(bottom))
     if tf.int64 in (top.dtype, bottom.dtype):
-        return None  # TFLite cannot divide them
+        return None  # beyond 2**53 TensorFlow rounds them
     result = b.op("FloorDiv" if rounding else "TruncateDiv", top, bottom)
     if rounding == "Ceil":
         result = b.add(result, b.cast(b.op("NotEqual", b.op("FloorMod", top, bottom), 0), tf.int32))

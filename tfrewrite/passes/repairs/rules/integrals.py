@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.numerics import infinite_where, interpolated, polynomial
+from tfrewrite.passes.repairs.numerics import interpolated, polynomial
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
-RULES = RuleSet()
+RULES = RuleSet(guarded=True)
 
 _ACTION = "replaced by a series, and by a polynomial in 1 / x"
 _SPACING = 0.375
@@ -44,17 +44,17 @@ def _fresnel(x: Any, is_sine: bool) -> Any:
     return tf.where(size <= 1.5, near * phase if is_sine else near, tf.where(x < 0, -far, far))
 
 
-@RULES.add("FresnelSin", action=_ACTION, when="The bound is for ±50.", error=1e-5, types=FLOAT32, traced=True)
+@RULES.add("FresnelSin", action=_ACTION, error=1e-5, types=FLOAT32, traced=True)
 def fresnel_sine(x: Any) -> Any:
     return _fresnel(x, is_sine=True)
 
 
-@RULES.add("FresnelCos", action=_ACTION, when="The bound is for ±50.", error=1e-5, types=FLOAT32, traced=True)
+@RULES.add("FresnelCos", action=_ACTION, error=1e-5, types=FLOAT32, traced=True)
 def fresnel_cosine(x: Any) -> Any:
     return _fresnel(x, is_sine=False)
 
 
-@RULES.add("Expint", action=_ACTION, when="It may overflow from 88 on.", error=1e-5, types=FLOAT32, traced=True)
+@RULES.add("Expint", action=_ACTION, error=1e-5, types=FLOAT32, traced=True)
 def exponential_integral(x: Any) -> Any:
     def scaled(inverse: Any) -> Any:
         k = np.arange(1, 400)
@@ -63,4 +63,4 @@ def exponential_integral(x: Any) -> Any:
 
     near = tf.math.log(x) + polynomial(x, [np.euler_gamma, *(1 / (k * math.factorial(k)) for k in range(1, 27))])
     result = tf.where(x <= 8, near, interpolated(scaled, 1 / x, 1 / 95, 1 / 8, 10) / x * tf.exp(x))
-    return infinite_where(tf.equal(x, 0), tf.where(x > 0, result, math.nan), -1)
+    return tf.where(tf.equal(x, 0), -math.inf, tf.where(x > 0, result, math.nan))

@@ -26,6 +26,11 @@ _KEEPING_THEIR_TYPE = (
 )
 # No builtin takes these, and their rules take some integers.
 _INTEGER_RULE_OPS = ("Mod", "TruncateMod", "ClipByValue", "Cumprod", "BitwiseAnd", "BitwiseOr", "Invert")
+# Their builtins lack int64, and their rules take it.
+_INT64_RULE_OPS = (
+    *("Div", "FloorDiv", "TruncateDiv", "Pow", "SegmentSum"),
+    *("UnsortedSegmentSum", "UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin"),
+)
 
 
 def _types_of(node: Node) -> Iterator[tuple[str, tf.DType]]:
@@ -67,6 +72,7 @@ def _carriers_for(node: Node) -> dict[str, tf.DType]:
     for attr, dtype in _types_of(node) if node.op != "Cast" else ():
         native = [tf.int32, tf.int64] if attr == "T" and node.op in _INTEGER_RULE_OPS else None
         native = builtin_table.native_types(node.op, attr) or native
+        native = [*native, tf.int64] if native and attr == "T" and node.op in _INT64_RULE_OPS else native
         if native and dtype not in native and (carrier := carriers.choose(node, attr, native)):
             found[attr] = carrier
     return found

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.numerics import infinite_where, interpolated, is_finite, iterate, log
+from tfrewrite.passes.repairs.numerics import interpolated, is_finite, is_number, iterate
 from tfrewrite.passes.repairs.plain import sizes
 from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
 
-RULES = RuleSet()
+RULES = RuleSet(guarded=True)
 
 _TAIL = 5.0
 _DEEPEST = 104.0
@@ -37,8 +37,7 @@ def _quantile(x: Any, rest: Any, scale: float) -> Any:
     root = tf.sqrt(depth)
     tail = root * interpolated(over_root, 1 / root, _DEEPEST**-0.5, _TAIL**-0.5, 9)
     result = tf.where(rest > 0, x * tf.where(depth < _TAIL, middle, tail), math.nan)
-    is_end = tf.equal(rest, 0)
-    return infinite_where(is_end & (x < 0), infinite_where(is_end, result), -1)
+    return tf.where(tf.equal(rest, 0), tf.where(x < 0, -math.inf, math.inf), result)
 
 
 @RULES.add("Erfinv", action="replaced by polynomials of a logarithm", error=5e-6, types=FLOAT32, traced=True)
@@ -51,18 +50,14 @@ def normal_quantile(p: Any) -> Any:
     return _quantile(2 * p - 1, 4 * p * (1 - p), 1.0)
 
 
-def _log1p(x: Any) -> Any:
-    return tf.where(tf.abs(x) < 0.03, x * (1 + x * (x * (1 / 3 - x * 0.25) - 0.5)), log(1 + x))
-
-
 @RULES.add("Xlogy", action="replaced by Log and Select", error=1e-6, types=FLOAT32, traced=True)
 def x_log_y(x: Any, y: Any) -> Any:
-    return tf.where(tf.equal(x, 0), 0.0, x * log(y))
+    return tf.where(tf.equal(x, 0), 0.0, x * tf.math.log(y))
 
 
 @RULES.add("Xlog1py", action="replaced by Log and Select", error=1e-6, types=FLOAT32, traced=True)
 def x_log1p_y(x: Any, y: Any) -> Any:
-    return tf.where(tf.equal(x, 0), 0.0, x * _log1p(y))
+    return tf.where(tf.equal(x, 0), 0.0, x * tf.math.log1p(y))
 
 
 @RULES.add("Xdivy", action="replaced by Div and Select", error=3e-7, types=FLOAT32, traced=True)
@@ -95,12 +90,11 @@ def cumulative_logsumexp(x: Any, axis: Any, *, exclusive: bool, reverse: bool) -
     def double(_: Any, x: Any, distance: Any) -> list[Any]:
         other, is_missing = shifted(x, distance)
         top = tf.where(other > x, other, x)
-        total = tf.where(is_finite(top), top + _log1p(tf.exp(-tf.abs(x - other))), top)
-        is_number = tf.equal(other, other)
-        return [tf.where(is_missing, x, tf.where(is_number, total, other)), distance * 2]
+        total = tf.where(is_finite(top), top + tf.math.log1p(tf.exp(-tf.abs(x - other))), top)
+        return [tf.where(is_missing, x, tf.where(is_number(other), total, other)), distance * 2]
 
     x, _ = iterate(lambda _, x, distance: distance < length, double, x, tf.constant(1))
     if exclusive:
         before, is_missing = shifted(x, 1)
-        x = infinite_where(is_missing, before, -1)
+        x = tf.where(is_missing, -math.inf, before)
     return tf.reshape(x, shape)

@@ -50,6 +50,8 @@ def _merged(kind: str, rows: Any, ids: Any, updates: Any) -> Any:
     if rows.dtype == tf.bool:
         return _merged(kind, tf.cast(rows, tf.int32), ids, tf.cast(updates, tf.int32)) > 0
     if kind in ("Max", "Min"):
+        if updates.dtype.is_floating:  # TensorFlow keeps a NaN of the tensor, and passes over one of the updates
+            updates = tf.where(tf.equal(updates, updates), updates, -math.inf if kind == "Max" else math.inf)
         return ix.extremes(kind, tf.concat([rows, updates], 0), tf.concat([tf.range(cells), ids], 0), cells)
     if kind == "Div" and rows.dtype.is_integer:
         raise Declined("it divides integers")

@@ -47,7 +47,7 @@ def _reduced(kind: str, data: Any, ids: Any, count: Any) -> Any:
 @RULES.plain(
     *("SegmentSum", "SegmentProd", "SegmentMax", "SegmentMin", "SegmentMean"),
     action="replaced by an unsorted segment op",
-    when="LiteRT's own SegmentSum fails on an empty segment. Max and Min pass over a NaN among numbers.",
+    when="LiteRT's own SegmentSum fails on an empty segment.",
     error=1e-6,
 )
 def sorted_segments(data: Any, ids: Any, *, op: str) -> Any:

@@ -13,23 +13,43 @@ from tfrewrite.passes.repairs.rules.scattering import scattered
 
 RULES = ix.IndexingRules()
 
-_IN_ORDER = "Both operands must be in row-major order without repeats, as TensorFlow assumes."
-
 
 def _aligned(operands: tuple[Any, ...]) -> tuple[Any, Any, Any, Any]:
     """The indices that either of two sparse tensors has, the value of each there, and whether both have one."""
     indices, values, shape, other_indices, other_values, other_shape = operands
-    joined = tf.concat([indices, other_indices], 0)
-    ids, firsts = ix.sorted_groups(ix.raveled(joined, failing_if(tf.not_equal(shape, other_shape), shape)))
-    count, border = ix.size(firsts), ix.size(indices)
+    joined, border = tf.concat([indices, other_indices], 0), ix.size(indices)
+    keys = ix.raveled(joined, failing_if(tf.not_equal(shape, other_shape), shape))
+    here = tf.range(ix.size(keys))
+    falls = (keys <= tf.gather(keys, tf.maximum(here - 1, 0))) & (here > 0) & tf.not_equal(here, border)
+    is_ordered = tf.reduce_sum(tf.cast(tf.concat([[False], falls], 0), tf.int32)) < 1
+    ids = ix.flat(tf.cond(is_ordered, lambda: ix.sorted_groups(keys).ids, lambda: _merged_places(keys, border)))
+    count = ix.largest(ids, -1) + 1
     first, second = (
         tf.gather(ix.with_spare_row(each), ix.first_places(own, count))
         for each, own in ((values, ids[:border]), (other_values, ids[border:]))
     )
-    return tf.gather(joined, firsts), first, second, ix.counts(ids, count) > 1
+    return tf.gather(joined, ix.first_places(ids, count)), first, second, ix.counts(ids, count) > 1
 
 
-@RULES.plain("SparseAdd", action="replaced by a sort and AddV2", when=_IN_ORDER)
+def _merged_places(keys: Any, border: Any) -> Any:
+    """Where TensorFlow puts the entries of two operands that are out of order. It still takes the lower head."""
+    total, padded = ix.size(keys), ix.with_spare_row(keys)
+
+    def take(place: Any, left: Any, right: Any, lefts: Any, rights: Any) -> list[Any]:
+        one, other = tf.gather(padded, left), tf.gather(padded, right)
+        takes_left = (left < border) & ((right >= total) | (one <= other))
+        takes_right = (right < total) & ((left >= border) | (other <= one))
+        lefts = lefts.write(place, tf.where(takes_left, left, -1))
+        rights = rights.write(place, tf.where(takes_right, right, -1))
+        return [place + 1, left + tf.cast(takes_left, tf.int32), right + tf.cast(takes_right, tf.int32), lefts, rights]
+
+    taken = [tf.TensorArray(tf.int32, total + 1, element_shape=[]) for _ in range(2)]
+    *_, lefts, rights = tf.while_loop(lambda place, *_: place <= total, take, [0, 0, border, *taken])
+    steps = tf.range(total + 1)
+    return ix.combined("Sum", tf.concat([steps, steps], 0), tf.concat([lefts.stack(), rights.stack()], 0), total)
+
+
+@RULES.plain("SparseAdd", action="replaced by a sort and AddV2")
 def add(*operands: Any) -> Any:
     indices, first, second, is_shared = _aligned(operands[:6])
     total = first + second
@@ -37,9 +57,7 @@ def add(*operands: Any) -> Any:
     return tf.gather(indices, kept), tf.gather(total, kept), operands[2]
 
 
-@RULES.plain(
-    "SparseSparseMaximum", "SparseSparseMinimum", action="replaced by a sort and Maximum or Minimum", when=_IN_ORDER
-)
+@RULES.plain("SparseSparseMaximum", "SparseSparseMinimum", action="replaced by a sort and Maximum or Minimum")
 def extreme(*operands: Any, op: str) -> Any:
     indices, first, second, _ = _aligned(operands)
     return indices, (tf.maximum if op.endswith("Maximum") else tf.minimum)(first, second)

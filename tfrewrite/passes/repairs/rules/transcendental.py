@@ -1,75 +1,84 @@
-"""Trigonometric, hyperbolic and logarithmic functions.
-
-LiteRT turns NaN and infinity into numbers in Exp and Log, so rules that use those put such inputs back.
-"""
+"""Trigonometric, hyperbolic and logarithmic functions."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from tfrewrite.ir.facts import is_static
+import tensorflow as tf
+
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder, have_one_shape
+from tfrewrite.passes.repairs import angles
+from tfrewrite.passes.repairs.building import RepairBuilder, have_one_shape
+from tfrewrite.passes.repairs.numerics import is_finite, is_number, polynomial, with_sign_of
 from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
 
-RULES = RuleSet()
+RULES = RuleSet(guarded=True)
 
-# Above this, x * x + 1 is x * x in float32.
+_FORMULA: dict[str, Any] = {"types": FLOAT32, "traced": True}
 _LARGE = 4096.0
-# Pi / 2 in pieces so short that their products with a small integer are exact.
-_QUARTER_TURN = (201 / 2**7, 2029 / 2**22, 324 / 2**32, math.pi / 2 - 201 / 2**7 - 2029 / 2**22 - 324 / 2**32)
+"""Above this, x * x + 1 is x * x in float32."""
 
 
-def log1p(b: RepairBuilder, x: Value) -> Value:
-    """The converter's own is log(1 + x), which is 0 for small x."""
-    series = b.mul(x, b.polynomial(x, [1, -1 / 2, 1 / 3, -1 / 4]))
-    return b.select(b.less(b.abs(x), 0.03), series, b.op("Log", b.add(x, 1)))
+@RULES.add(
+    "Log1p",
+    "Expm1",
+    action="replaced by a form that keeps small values",
+    when="The converter's own are `log(1 + x)` and `exp(x) - 1`. Not in an integer model.",
+    error=5e-6,
+    types=FLOAT32,
+)
+def log1p_or_expm1(b: RepairBuilder, node: Node, x: Value) -> Any:
+    return b.trace(_log1p if node.op == "Log1p" else _expm1, x) if b.context.minds_float_edges else None
 
 
-def _with_sign(b: RepairBuilder, magnitude: Value, x: Value) -> Value:
-    return b.select(b.less(x, 0), b.neg(magnitude), magnitude)
+def _finite_log1p(x: Any) -> Any:
+    return tf.where(tf.abs(x) < 0.03, x * polynomial(x, [1, -1 / 2, 1 / 3, -1 / 4]), tf.math.log(1 + x))
 
 
-def _if_finite(b: RepairBuilder, x: Value, result: Value) -> Value:
-    return b.select(b.op("LessEqual", b.abs(x), LARGEST), result, x)
+def _log1p(x: Any) -> Any:
+    return tf.where(is_finite(x) | (x < 0), _finite_log1p(x), x)  # without XNNPACK, 1 + x is never infinite
 
 
-def _other_leg(b: RepairBuilder, x: Value) -> Value:
-    return b.op("Sqrt", b.mul(b.sub(1, x), b.add(x, 1)))
+def _expm1(x: Any) -> Any:
+    return tf.tanh(x * 0.5) * (tf.exp(x) + 1)
 
 
 @RULES.add(
     "Softplus",
     action="replaced by a form that does not overflow",
-    when="It overflows from about 88 on. Not when only `Tanh` reads it, as in Mish.",
+    when="The converter's own overflows from about 88 on. Not when only `Tanh` reads it, as in Mish.",
     error=5e-7,
-    types=FLOAT32,
+    guarded=False,  # its Exp and Log get ordinary numbers, and the ReLU keeps a NaN
+    only_if=lambda node: any(user.op != "Tanh" for user in node.outputs[0].users),  # that is 1 long before
+    **_FORMULA,
 )
-def softplus(b: RepairBuilder, node: Node, x: Value) -> Value | None:
-    if all(user.op == "Tanh" for user in node.outputs[0].users):  # Mish: Tanh is 1 long before the overflow
-        return None
-    return b.add(b.select(b.less(x, 0), 0, x), log1p(b, b.op("Exp", b.neg(b.abs(x)))))
+def softplus(x: Any) -> Any:
+    return tf.nn.relu(x) + _finite_log1p(tf.exp(-tf.abs(x)))
 
 
-@RULES.add("IsInf", action="replaced by a comparison with the largest float", when="It is always false.", types=FLOAT32)
-def is_inf(b: RepairBuilder, node: Node, x: Value) -> Value:
-    return b.less(LARGEST, b.abs(x))
+@RULES.add("IsInf", action="replaced by IsFinite", when="The converter's own is always false.", **_FORMULA)
+def is_inf(x: Any) -> Any:
+    return tf.not_equal(tf.math.is_finite(x), is_number(x))
 
 
-@RULES.add("Acos", action="replaced by Atan2", error=5e-7, types=FLOAT32)
-def acos(b: RepairBuilder, node: Node, x: Value) -> Value:
-    return b.op("Atan2", _other_leg(b, x), x)
+def _other_leg(x: Any) -> Any:
+    return tf.sqrt((1 - x) * (x + 1))
 
 
-@RULES.add("Asin", action="replaced by Atan2", error=5e-7, types=FLOAT32)
-def asin(b: RepairBuilder, node: Node, x: Value) -> Value:
-    return b.op("Atan2", x, _other_leg(b, x))
+@RULES.add("Acos", action="replaced by Atan2", error=5e-7, **_FORMULA)
+def acos(x: Any) -> Any:
+    return tf.atan2(_other_leg(x), x)
 
 
-@RULES.add("Atan", action="replaced by Atan2", error=5e-7, types=FLOAT32)
-def atan(b: RepairBuilder, node: Node, x: Value) -> Value:
-    return b.op("Atan2", x, b.op("Fill", b.shape(x), 1.0))
+@RULES.add("Asin", action="replaced by Atan2", error=5e-7, **_FORMULA)
+def asin(x: Any) -> Any:
+    return tf.atan2(x, _other_leg(x))
+
+
+@RULES.add("Atan", action="replaced by Atan2", error=5e-7, **_FORMULA)
+def atan(x: Any) -> Any:
+    return tf.atan2(x, tf.fill(tf.shape(x), 1.0))
 
 
 @RULES.add(
@@ -85,65 +94,62 @@ def broadcast_atan2(b: RepairBuilder, node: Node, y: Value, x: Value) -> Any:
     return EDITED
 
 
-@RULES.add(
-    "Tan", action="replaced by Sin over Cos", when="The bound is for angles within ±100.", error=2e-6, types=FLOAT32
-)
-def tan(b: RepairBuilder, node: Node, x: Value) -> Value:
-    """Near a pole LiteRT's cosine has few digits, so the angle is first brought within 45 degrees of zero."""
-    quarters = b.op("Round", b.mul(x, 2 / math.pi))
-    for piece in _QUARTER_TURN:
-        x = b.sub(x, b.mul(quarters, piece))
-    sine, cosine = b.op("Sin", x), b.op("Cos", x)
-    return b.select(b.op("Equal", b.op("FloorMod", quarters, 2), 0), b.div(sine, cosine), b.neg(b.div(cosine, sine)))
+@RULES.add("Tan", action="replaced by Sin over Cos", error=2e-6, types=FLOAT32)
+def tan(b: RepairBuilder, node: Node, x: Value) -> Any:
+    """The sines of TFLite Micro are exact, and those of an integer model are tables."""
+    if b.context.can.has("BITCAST") and b.context.minds_float_edges:
+        return b.trace(_tan, x)
+    return b.div(b.op("Sin", x), b.op("Cos", x))
 
 
-@RULES.add("Cosh", "Sinh", action="replaced by Exp", when="They may overflow from 88 on.", error=1e-5, types=FLOAT32)
-def cosh_or_sinh(b: RepairBuilder, node: Node, x: Value) -> Value:
-    root = b.op("Exp", b.mul(b.abs(x), 0.5))  # exp(|x|) would overflow before the result does
-    cosh = b.add(b.mul(b.mul(root, 0.5), root), b.div(0.5, b.square(root)))
-    cosh = b.select(b.op("Equal", x, x), cosh, x)
-    return cosh if node.op == "Cosh" else b.mul(cosh, b.op("Tanh", x))
+def _tan(x: Any) -> Any:
+    """Near a pole XNNPACK's cosine has few digits, so it is taken as the sine of the exact distance to that pole."""
+    doubled = angles.turns(x) * 2  # half a turn overflows away
+    to_pole = tf.int64.max - tf.maximum(doubled, -1 - doubled)
+    sine, cosine = (tf.sin(tf.clip_by_value(angles.radians(each) * 0.5, -2, 2)) for each in (doubled, to_pole))
+    return tf.where(tf.abs(x) < 2.0**-12, x, tf.where(is_finite(x), sine / cosine, math.nan))
 
 
-def _unless_large(b: RepairBuilder, x: Value, result: Value) -> Value:
-    """LiteRT's Log takes the largest floats for infinite, so it gets a quarter."""
-    return b.select(b.less(x, _LARGE), result, b.add(b.op("Log", b.mul(x, 0.25)), math.log(8)))
+@RULES.add("Cosh", "Sinh", action="replaced by Exp", error=1e-5, **_FORMULA)
+def cosh_or_sinh(x: Any, *, op: str) -> Any:
+    root = tf.exp(tf.abs(x) * 0.5)  # exp(|x|) would overflow before the result does
+    cosh = root * 0.5 * root + 0.5 / (root * root)
+    return cosh if op == "Cosh" else cosh * tf.tanh(x)
 
 
-@RULES.add("Asinh", action="replaced by Log", error=1e-6, types=FLOAT32)
-def asinh(b: RepairBuilder, node: Node, x: Value) -> Value:
-    size, square = b.abs(x), b.square(x)
-    result = log1p(b, b.add(size, b.div(square, b.add(b.op("Sqrt", b.add(square, 1)), 1))))
-    return _if_finite(b, x, _with_sign(b, _unless_large(b, size, result), x))
+def _unless_large(x: Any, result: Any) -> Any:
+    return tf.where(x < _LARGE, result, tf.math.log(x) + math.log(2))
 
 
-@RULES.add("Acosh", action="replaced by Log", error=1e-6, types=FLOAT32)
-def acosh(b: RepairBuilder, node: Node, x: Value) -> Value:
-    excess = b.sub(x, 1)
-    result = log1p(b, b.add(excess, b.op("Sqrt", b.mul(excess, b.add(x, 1)))))
-    return b.select(b.less(x, 1), math.nan, _if_finite(b, x, _unless_large(b, x, result)))
+@RULES.add("Asinh", action="replaced by Log", error=1e-6, **_FORMULA)
+def asinh(x: Any) -> Any:
+    size, square = tf.abs(x), x * x
+    result = _unless_large(size, _finite_log1p(size + square / (tf.sqrt(square + 1) + 1)))
+    return tf.where(is_finite(x), with_sign_of(x, result), x)
 
 
-@RULES.add("Atanh", action="replaced by Log", error=1e-6, types=FLOAT32)
-def atanh(b: RepairBuilder, node: Node, x: Value) -> Value:
-    result = b.mul(b.sub(log1p(b, x), log1p(b, b.neg(x))), 0.5)
-    return b.select(b.op("LessEqual", b.abs(x), 1), result, math.nan)
+@RULES.add("Acosh", action="replaced by Log", error=1e-6, **_FORMULA)
+def acosh(x: Any) -> Any:
+    result = _unless_large(x, _finite_log1p((x - 1) + tf.sqrt((x - 1) * (x + 1))))
+    return tf.where(x < 1, math.nan, tf.where(is_finite(x), result, x))
 
 
-@RULES.add("Lgamma", action="replaced by Stirling's series", when="The shape is dynamic.", error=1e-5, types=FLOAT32)
-def lgamma(b: RepairBuilder, node: Node, x: Value) -> Value | None:
-    """The converter's own expansion multiplies by zero, which it gets right only for a static shape."""
-    if is_static(x.shape):
-        return None
-    size = b.abs(x)
-    is_small = b.less(size, 3)  # then move up by 3, where the series is good
-    z = b.select(is_small, b.add(size, 3), size)
-    steps = b.select(is_small, b.mul(size, b.polynomial(size, [2, 3, 1])), 1)
-    inverse = b.div(1, z)
-    series = b.mul(inverse, b.polynomial(b.square(inverse), [1 / 12, -1 / 360, 1 / 1260]))
-    main = b.mul(b.sub(z, 0.5), b.sub(b.op("Log", z), 1))
-    positive = b.sub(b.add(main, b.add(series, math.log(2 * math.pi) / 2 - 0.5)), b.op("Log", steps))
-    sine = b.op("Sin", b.mul(b.abs(b.sub(x, b.op("Round", x))), math.pi))
-    unless_pole = b.select(b.less(0, sine), positive, 0)  # or an overflow would cancel the pole's infinity
-    reflected = b.sub(b.sub(math.log(math.pi), unless_pole), b.op("Log", b.mul(size, sine)))
-    return _if_finite(b, size, b.select(b.less(x, 0), reflected, positive))
+@RULES.add("Atanh", action="replaced by Log", error=1e-6, **_FORMULA)
+def atanh(x: Any) -> Any:
+    size = tf.abs(x)
+    inside = _finite_log1p(2 * size / (1 - size)) * 0.5
+    return with_sign_of(x, tf.where(size < 1, inside, tf.where(tf.equal(size, 1), math.inf, math.nan)))
+
+
+@RULES.add("Lgamma", action="replaced by Stirling's series", error=1e-5, **_FORMULA)
+def lgamma(x: Any) -> Any:
+    """The converter's own gives NaN for infinity, and is empty if the shape is dynamic."""
+    size = tf.abs(x)
+    is_small = size < 3  # then move up by 3, where the series is good
+    z = tf.where(is_small, size + 3, size)
+    steps = tf.where(is_small, size * polynomial(size, [2, 3, 1]), 1.0)
+    series = polynomial(1 / (z * z), [1 / 12, -1 / 360, 1 / 1260]) / z
+    positive = (z - 0.5) * (tf.math.log(z) - 1) + (series + (math.log(2 * math.pi) / 2 - 0.5)) - tf.math.log(steps)
+    sine = tf.sin(tf.minimum(tf.abs(x - tf.round(x)), 0.5) * math.pi)
+    reflected = math.log(math.pi) - positive - tf.math.log(size) - tf.math.log(sine)
+    return tf.where(is_finite(x), tf.where(x > 0, positive, tf.where(sine > 0, reflected, math.inf)), size)

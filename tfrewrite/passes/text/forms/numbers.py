@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -30,10 +32,11 @@ from tfrewrite.passes.text.values import (
 )
 
 _POWERS = 10 ** np.arange(19, dtype=np.int64)
-_FLOAT_POWERS = (10.0 ** np.arange(39)).astype(np.float32)
 _DIGITS = np.array([max(b"0123456789".find(byte), 0) for byte in range(256)], np.int32)
 _MAX_WIDTH = 256
-_FLOAT_DIGITS = 9
+_FLOAT_DIGITS = 18
+_LOWEST_POWER, _HIGHEST_POWER = -70, 40
+"""Beyond these, the leading digits times that power of ten are zero or infinite in float32."""
 _INFINITY_BITS, _NAN_BITS, _SIGN_BIT = 0x7F800000, 0x7FC00000, -(2**31)
 
 
@@ -51,7 +54,7 @@ def as_string(x: Any, *, width: int, fill: bytes) -> Text:
     negated = tf.minimum(numbers, -numbers)
     tails = tf.concat([negated, negated % -_POWERS[:0:-1]], 1)
     parts = tails - tf.pad(tails[:, 1:], [[0, 0], [0, 1]])
-    digits = tf.cast(tf.round(tf.cast(parts, tf.float32) * -(1 / _FLOAT_POWERS[18::-1])), tf.int32)
+    digits = tf.cast(tf.round(tf.cast(parts, tf.float32) * -(1 / _POWERS[::-1].astype(np.float32))), tf.int32)
     count = tf.expand_dims(tf.reduce_sum(tf.cast(negated <= -_POWERS[1:], tf.int32), 1), 1) + 1
     lengths = tf.maximum(count + tf.cast(numbers < 0, tf.int32), width)
     from_end = np.arange(field, 0, -1, dtype=np.int32)
@@ -92,20 +95,40 @@ def _whole_number(rows: Rows, powers: Any) -> tuple[Any, Any]:
 
 
 def _float(unsigned: Text, is_negative: Any) -> Any:
-    """The converter would make a constant infinity finite, so the special values are chosen as bits."""
     lowered = change_case(unsigned, op="StringLower", encoding=b"", seconds=0)
     names = constant_text([b"nan", b"inf", b"infinity"])
     is_named = are_equal(Text(tf.expand_dims(lowered.spans, 1), lowered.pool), Text(*map(tf.constant, names[:2])))
     is_nan, is_infinite = is_named[:, 0], is_named[:, 1] | is_named[:, 2]
     mantissa, power, is_bad = _decimal(bytes_of(lowered))
-    # One product or quotient of exact floats is rounded as TensorFlow rounds it. Only tiny numbers need a second.
-    up, down, further = (
-        tf.gather(_FLOAT_POWERS, tf.maximum(tf.minimum(each, 38), 0)) for each in (power, -power, -power - 38)
-    )
-    is_infinite |= (mantissa > 0) & ((power > 38) | (mantissa > tf.float32.max / up))
-    bits = tf.where(is_infinite, _INFINITY_BITS, tf.bitcast(mantissa * up / down / further, tf.int32))
+    bits = tf.where(is_infinite, _INFINITY_BITS, _nearest_float_bits(mantissa, power))
     bits = tf.where(is_nan, _NAN_BITS, bits) + tf.where(is_negative, _SIGN_BIT, 0)
     return tf.bitcast(failing_if(is_bad & ~tf.reduce_any(is_named, 1), bits), tf.float32)
+
+
+def _nearest_float_bits(mantissa: Any, power: Any) -> Any:
+    """Of mantissa * 10^power, through a product of two integers of some 62 bits and a sum of their exponents."""
+    tens = [Fraction(10) ** each for each in range(_LOWEST_POWER, _HIGHEST_POWER + 1)]
+    scales = [61 - math.floor(math.log2(each)) for each in tens]
+    factors = np.array([round(each * Fraction(2) ** scale) for each, scale in zip(tens, scales)], np.int64)
+    row = tf.maximum(tf.minimum(power, _HIGHEST_POWER), _LOWEST_POWER) - _LOWEST_POWER
+    twos = 2 ** np.arange(62, dtype=np.int64)
+
+    def bits_of(whole: Any) -> Any:
+        return tf.bitcast(tf.cast(whole, tf.float32), tf.int32)
+
+    def high(whole: Any) -> Any:
+        return ix.int64(tf.gather(tf.bitcast(whole, tf.int32), 1, axis=-1))
+
+    shift = 61 + 127 - bits_of(tf.maximum(mantissa, 1)) // 2**23
+    left, right = mantissa * tf.gather(twos, shift), tf.gather(factors, row)
+    product = high(left) * high(right) + high(left % 2**32 * high(right)) + high(right % 2**32 * high(left))
+    product += 8 - (product + 8) % 16  # the last bits are noise, which would decide an exact tie
+    exponent = 64 - shift - tf.gather(np.array(scales, np.int32), row)
+    biased = bits_of(product) // 2**23 + exponent
+    half_step = tf.gather(twos, tf.maximum(tf.minimum(-150 - exponent, 61), 0))  # of the floats below 1.2e-38
+    subnormal = tf.cast(ix.quotient(product + half_step, 2 * half_step), tf.int32)
+    normal = tf.where(biased >= 255, _INFINITY_BITS, bits_of(product) % 2**23 + biased * 2**23)
+    return tf.where(mantissa > 0, tf.where(biased > 0, normal, subnormal), 0)
 
 
 def _decimal(rows: Rows) -> tuple[Any, Any, Any]:
@@ -131,4 +154,4 @@ def _decimal(rows: Rows) -> tuple[Any, Any, Any]:
     lowest = tf.maximum(extreme("Min", powers, counts, 0), extreme("Max", powers, counts, 0) - (_FLOAT_DIGITS - 1))
     mantissa, _ = _whole_number(rows, tf.where(counts, powers - spread(lowest, splits), -1))
     power = lowest + tf.where(row_sums(is_minus, splits) > 0, -exponent, exponent)
-    return tf.cast(mantissa, tf.float32), power, is_bad
+    return mantissa, power, is_bad
