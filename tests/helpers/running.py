@@ -34,19 +34,7 @@ class LiteRunner:
         self._runner = self.interpreter.get_signature_runner(key)
 
     def __call__(self, **feed):
-        try:
-            return self._runner(**{name: np.asarray(feed[name]) for name in self._runner.get_input_details()})
-        except ValueError as error:  # the Python binding cannot read a tensor of no bytes
-            if "Invalid tensor size" not in str(error):
-                raise
-        return {name: self._read(detail) for name, detail in self._runner.get_output_details().items()}
-
-    def _read(self, detail):
-        return (
-            np.zeros(detail["shape"], detail["dtype"])
-            if 0 in detail["shape"]
-            else self.interpreter.get_tensor(detail["index"])
-        )
+        return self._runner(**{name: np.asarray(feed[name]) for name in self._runner.get_input_details()})
 
 
 def run_saved_model(path, feeds, key="serving_default"):

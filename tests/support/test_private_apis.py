@@ -29,6 +29,4 @@ def test_interpreter_is_resized_and_read():
     runner = interpreter.get_signature_runner()
     lite.allocate(interpreter, "serving_default", {runner.get_input_details()["x"]["index"]: (2, 1)})
     assert runner.get_input_details()["x"]["shape"].tolist() == [2, 1]
-    runner(x=np.ones((2, 1), np.float32))
-    index = runner.get_output_details()["y"]["index"]
-    assert lite.read_output(interpreter, "serving_default", index).tolist() == [[1], [2]]
+    assert runner(x=np.ones((2, 1), np.float32))["y"].tolist() == [[1], [2]]

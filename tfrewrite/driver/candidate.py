@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tfrewrite.driver.plan import Plan
 from tfrewrite.frontend.exporting import export_model
 from tfrewrite.frontend.formats import loading, saving
 from tfrewrite.frontend.formats.savers import with_saver
+from tfrewrite.ir.analysis.sizes import Limit, input_limits
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.support import progress
@@ -43,6 +45,11 @@ class Candidate:
     model: Model
     refused_list: Blocker | None = None
     """A list that could not be lowered and may not stay, so that nothing is written."""
+
+    @cached_property
+    def limits(self) -> dict[str, dict[str, Limit]]:
+        """For each signature, the sizes of its inputs below which the result may fail."""
+        return {key: input_limits(self.module, signature) for key, signature in self.module.signatures.items()}
 
 
 def load(plan: Plan, model: Any) -> Source:

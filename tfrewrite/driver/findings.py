@@ -23,6 +23,7 @@ def findings_of(
     options, notes, (status, message) = outcome.plan.options, outcome.candidate.module.notes, outcome.verdict
     signature = next(iter(outcome.candidate.module.signatures.values()))
     inputs, outputs = _integer_tensors(outcome)
+    limits = next(iter(outcome.candidate.limits.values()))
     repairs = {(each.op, each.origin.name, each.origin.function, each.action): each for each in notes.repairs}
     return Findings(
         path=outcome.source.label,
@@ -31,6 +32,7 @@ def findings_of(
         target=options.target_name,
         inputs=_types(signature.inputs, inputs),
         outputs=_types(signature.outputs, outputs),
+        smallest_pictures={name: each.shape for name, each in limits.items() if each.is_picture},
         rewritten=dict(sorted(notes.rewritten.items())),
         repairs=tuple(repairs.values()),
         random_nodes=tuple((op, Origin(*place)) for place, op in notes.random.items()),

@@ -28,6 +28,9 @@ from tfrewrite.passes.lists.constants import expand_list_constants
 from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
+from tfrewrite.passes.litert.empty_constants import fold_empty_tensors
+from tfrewrite.passes.litert.empty_operands import guard_empty_operands
+from tfrewrite.passes.litert.padding import pad_empty_tensors
 from tfrewrite.passes.litert.random_seeds import unseed_random_ops
 from tfrewrite.passes.loops.attention import read_caches
 from tfrewrite.passes.loops.backward import trim_backward_steps
@@ -114,6 +117,9 @@ PASSES = (
     Pass(unroll, when=_unrolls),
     Pass(split_rows, when=lambda context: _unrolls(context) or _streams(context)),
     Pass(repair, when=lambda context: _repairs(context) and (_unrolls(context) or _streams(context))),
+    Pass(fold_empty_tensors, when=_repairs),
+    Pass(pad_empty_tensors, when=_repairs),
+    Pass(guard_empty_operands, when=_repairs),
     Pass(repair_last, when=_repairs),
 )
 """The target's own passes follow."""

@@ -57,7 +57,8 @@ def verify(plan: Plan, source: Source, candidate: Candidate, build: Build, input
     original = original_of(plan, source.model, build.subject.scratch)
     tail = _tail(plan, source, adapter)
     open_signs = candidate.module.notes.open_signs
-    result = verifier.Result(candidate.model, adapter, _runners(plan, build), build.measured, tail, open_signs)
+    runners = _runners(plan, build)
+    result = verifier.Result(candidate.model, adapter, candidate.limits, runners, build.measured, tail, open_signs)
     verification = verifier.verify(original, result, inputs.given)
     if not plan.options.save_failing_inputs or verification.failing_inputs is None:
         return verification

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tfrewrite.ir.analysis.sizes import Sizes
 from tfrewrite.ir.analysis.tables import Tables
 from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.module import Module
@@ -23,6 +24,7 @@ class Context:
     """Empty where repairs are off."""
     checkpoint: Checkpoint | None = None
     tables: Tables | None = None
+    sizes: Sizes | None = None
     traced_passes: tuple[Pass, ...] = ()
     """What the graph of a traced rule goes through before it is spliced in."""
 

@@ -33,6 +33,8 @@ class Stage(Enum):
     AFTER_LISTS = auto()
     GUARDS = auto()
     """For rules that keep a builtin from the values that it gets wrong. They fire only where those can occur."""
+    EMPTY_OPERANDS = auto()
+    """For rules that need to know which sizes can be 0. Only they have `Context.sizes`."""
     LAST = auto()
     """For rules that look at what the others left, once dead code is gone."""
 

@@ -132,6 +132,8 @@ class Findings:
     """Why the status is `incomplete`, `mismatch` or `error`."""
     inputs: Mapping[str, TensorType] = field(default_factory=dict)
     outputs: Mapping[str, TensorType] = field(default_factory=dict)
+    smallest_pictures: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The smallest shape that the network takes, for each input that is a picture of any size."""
     rewritten: Mapping[str, int] = field(default_factory=dict)
     repairs: tuple[Repair, ...] = ()
     random_nodes: tuple[tuple[str, Origin], ...] = ()

@@ -12,6 +12,7 @@ from tfrewrite.support.diagnostics import Blocker, Repair
 from tfrewrite.support.shapes import TensorType
 
 OPTIONAL_KEYS = (
+    "smallest_pictures",
     "arena_bytes",
     "ops_to_register",
     "states",
@@ -28,6 +29,7 @@ def render_json(models: Sequence[Findings]) -> str:
 
 
 def as_json(model: Findings) -> dict[str, Any]:
+    pictures = {name: list(shape) for name, shape in model.smallest_pictures.items()}
     random_nodes = [{"op": op, "name": each.name, "function": each.function} for op, each in model.random_nodes]
     return {
         "path": model.path,
@@ -41,6 +43,7 @@ def as_json(model: Findings) -> dict[str, Any]:
         "warnings": list(model.warnings),
         "repairs": list(map(_repair, model.repairs)),
         "message": model.message,
+        **({"smallest_pictures": pictures} if pictures else {}),
         **_device(model.device),
         **({"random_nodes": random_nodes} if random_nodes else {}),
         **({"suggested_flags": list(model.remedy.flags)} if model.remedy else {}),

@@ -88,6 +88,8 @@ def interface_lines(model: Findings, verbose: bool) -> Iterator[str]:
             entries[_MAX_PORTS - 1 :] = [f"and {len(entries) - _MAX_PORTS + 1} more"]
         if entries:
             yield f"{side}: {', '.join(entries)}"
+    for name, shape in model.smallest_pictures.items():
+        yield f"smallest picture: {name} {format_shape(shape)}"
 
 
 def written_lines(model: Findings) -> Iterator[str]:

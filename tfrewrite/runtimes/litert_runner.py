@@ -11,7 +11,6 @@ from ai_edge_litert.interpreter import Interpreter
 
 from tfrewrite.ir.feed import Feed
 from tfrewrite.runtimes.runner import Runner
-from tfrewrite.support.tf_private import lite
 
 
 def runner(flatbuffer: Path) -> Runner:
@@ -29,17 +28,7 @@ class _Loaded:
             return {}
         runner = self._interpreter.get_signature_runner(key)
         arrays = {name: _for_litert(feed.arrays[name]) for name in runner.get_input_details()}
-        try:
-            return dict(runner(**arrays))
-        except ValueError as error:  # the Python binding cannot read a tensor of no bytes
-            if "Invalid tensor size" not in str(error):
-                raise
-        return {name: self._read(key, detail) for name, detail in runner.get_output_details().items()}
-
-    def _read(self, key: str, detail: dict[str, Any]) -> Any:
-        if 0 in detail["shape"]:
-            return np.zeros(detail["shape"], detail["dtype"])
-        return lite.read_output(self._interpreter, key, detail["index"])
+        return dict(runner(**arrays))
 
 
 def _for_litert(array: np.ndarray) -> np.ndarray:

@@ -70,7 +70,7 @@ class _Judge:
             answers, *alone = answers_of(self._runner, sessions, self._reference.seconds)
         except jobs.ChildFailed as failure:
             return Judgement(doubt=f"the result in {self._runner.runtime} {failure}", has_finished=False)
-        answered = self._without_marginal_failures(answers)
+        answered = self._without_allowed_failures(answers)
         for run, answer in answered.items():
             judgement.compared += self._compare(run, answer)
         for run, (answer,) in zip(fresh, alone):
@@ -96,24 +96,24 @@ class _Judge:
             {runs[index] for index in np.linspace(0, len(runs) - 1, _FRESH_STARTS, dtype=int)} if runs else ()
         )
 
-    def _without_marginal_failures(self, answers: list[Answer]) -> dict[int, Answer]:
-        """Many builtins refuse a tensor without elements. That is loud, and few apps send one, so it is a warning."""
-        kept, failed = {}, []
-        for run, (feed, answer) in enumerate(zip(self._feeds, answers)):
-            if (
-                not (isinstance(answer, Rejection) and feed.is_marginal and not answer.is_at_loading)
-                or self._runner.is_tensorflow
-            ):
+    def _without_allowed_failures(self, answers: list[Answer]) -> dict[int, Answer]:
+        """The result may fail on a picture that is too small, and a converted one on an empty batch too."""
+        kept = {}
+        for run, answer in enumerate(answers):
+            if not (isinstance(answer, Rejection) and not answer.is_at_loading and self._is_below_limit(run)):
                 kept[run] = answer
-                continue
-            failed.append(f"{feed}: {answer.cause}")
-            if self._reference.character.has_state:
+            elif self._reference.character.has_state:
                 break
-        if failed:
-            self._judgement.warnings.append(
-                f"In {self._runner.runtime} the result fails on an empty or very short input, such as {failed[0]}."
-            )
         return kept
+
+    def _is_below_limit(self, run: int) -> bool:
+        feed = self._feeds[run]
+        return any(
+            size < least
+            for name, limit in self._reference.limits.get(feed.signature, {}).items()
+            if name in feed.arrays and (limit.is_picture or not self._runner.is_tensorflow)
+            for size, least in zip(feed.arrays[name].shape, limit.shape)
+        )
 
     def _compare(self, run: int, answer: Answer) -> Iterator[Compared]:
         if isinstance(answer, Rejection):
@@ -128,7 +128,7 @@ class _Judge:
     def _difference(self, run: int, name: str, got: np.ndarray) -> Difference:
         feed, wanted = self._feeds[run], self._reference.answers[run][name]
         key = (feed.signature, name)
-        if feed.is_marginal and not self._runner.is_tensorflow and not got.size and not wanted.size:
+        if not got.size and not wanted.size and self._is_below_limit(run):
             return Difference()
         if self._is_random(run, name):
             self._judgement.random.add(key)

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tfrewrite.frontend.exporting import export_model, finish
+from tfrewrite.ir.analysis.sizes import Limit
 from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.model import Model, SavedModel
@@ -34,6 +35,7 @@ _MAX_CRASHES = 8
 _UNMEASURED = coverage.Goal("unknown, since the copy of the model that keeps the tally does not run", False)
 
 Outputs = dict[str, np.ndarray]
+Limits = dict[str, dict[str, Limit]]
 
 
 class Undecided(Exception):
@@ -50,6 +52,8 @@ class Reference:
     reached: int
     warnings: tuple[str, ...]
     seconds: float
+    limits: Limits
+    """For each signature and input."""
 
     @cached_property
     def redrawn(self) -> list[list[Answer]]:
@@ -88,8 +92,8 @@ class Original:
         files = write_files(with_channels_last(model), self.scratch, custom_ops, as_graph_def=True)
         return tensorflow_runner(replace(files, has_objects=False) if as_served else files)
 
-    def reference(self, signatures: dict[str, Signature], given: list[Feed]) -> Reference:
-        """`signatures` are the result's, whose shapes may be narrower. Raises Undecided."""
+    def reference(self, signatures: dict[str, Signature], given: list[Feed], limits: Limits) -> Reference:
+        """`signatures` and `limits` are the result's, whose shapes may be narrower. Raises Undecided."""
         keys = [key for key in self.module.signatures if not any(feed.signature == key for feed in given)]
         words = text.vocabulary(self.source, self.module, self.options.time_limit)
         generators = [original.generator(self.module, key, signatures[key], words) for key in keys]
@@ -119,7 +123,8 @@ class Original:
             raise Undecided("the original rejects an input that it had accepted. Give real ones with --verify_inputs")
         hit = {goal for index, goal in enumerate(goals) if goal and index in found.reached}
         unreached = tuple(dict.fromkeys(goal for goal in goals if goal and goal not in hit))
-        return Reference(runner, character, accepted, outputs, unreached, len(hit), warnings, self.options.time_limit)
+        seconds = self.options.time_limit
+        return Reference(runner, character, accepted, outputs, unreached, len(hit), warnings, seconds, limits)
 
     def _witnesses(self, character: Character) -> Iterator[Runner]:
         """The user's own graph is the better witness. TensorFlow may refuse it for a part that the flags cut off."""

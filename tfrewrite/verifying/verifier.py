@@ -20,7 +20,7 @@ from tfrewrite.verifying import measurement
 from tfrewrite.verifying.adapter import Adapter
 from tfrewrite.verifying.comparison import is_inexact
 from tfrewrite.verifying.judging import Compared, Judgement, Key, judge, what_would_settle
-from tfrewrite.verifying.reference import Original, Reference, Undecided
+from tfrewrite.verifying.reference import Limits, Original, Reference, Undecided
 from tfrewrite.verifying.signs import dependence_on_signs
 
 _MAX_NAMED = 3
@@ -32,6 +32,7 @@ class Result:
 
     model: Model
     adapter: Adapter
+    limits: Limits
     runners: Sequence[Runner] = ()
     """Its converted forms."""
     measured: Quantization | None = None
@@ -52,7 +53,7 @@ def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verific
                 f"the last {adapter.last_frames} frames fill no block. Let --stream_frames divide the length"
             )
         progress.step("running the original", progress.Stage.RUNNING_ORIGINAL)
-        reference = original.reference(adapter.signatures(fixes_length=True), list(given))
+        reference = original.reference(adapter.signatures(fixes_length=True), list(given), result.limits)
         if result.open_signs and (fault := dependence_on_signs(original, reference, result.open_signs)):
             return Verification("mismatch", fault)
         tail = original.in_tensorflow(result.tail) if result.tail else None

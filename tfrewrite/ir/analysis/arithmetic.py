@@ -50,7 +50,7 @@ def evaluate(node: Node, index: int) -> tuple[Dim, ...] | None:
     """The elements of a tracked output, as far as they are known."""
     try:
         items = _evaluate(node, index)
-    except (_Unknown, IndexError, ValueError, ZeroDivisionError):  # the last three will fail at run time too
+    except (Unknown, IndexError, ValueError, ZeroDivisionError):  # the last three will fail at run time too
         return None
     limit = 2 ** (node.outputs[index].dtype.size * 8 - 1)
     return tuple(None if isinstance(item, int) and not -limit <= item < limit else item for item in items)
@@ -77,8 +77,8 @@ def strided_slice_dims(node: Node) -> list[Dim] | None:
     return taken + remaining
 
 
-class _Unknown(Exception):
-    pass
+class Unknown(Exception):
+    """The elements cannot be worked out."""
 
 
 def _masks(node: Node) -> dict[str, int]:
@@ -88,19 +88,19 @@ def _masks(node: Node) -> dict[str, int]:
 def _array(value: Value) -> np.ndarray:
     shape: Any = value.shape
     if not is_tracked(value.dtype, shape):
-        raise _Unknown
+        raise Unknown
     return np.fromiter(value.fact.items or [None] * math.prod(shape), object).reshape(shape)
 
 
 def _numbers(value: Value) -> list[Any]:
     if not value.fact.is_constant:
-        raise _Unknown
+        raise Unknown
     return list(value.fact.items or ())
 
 
 def _dims(value: Value) -> tuple[Dim, ...]:
     if value.fact.dims is None:
-        raise _Unknown
+        raise Unknown
     return value.fact.dims
 
 
@@ -128,33 +128,34 @@ def _evaluate(node: Node, index: int) -> Any:
         return range(*(_numbers(value)[0] for value in inputs))
     if op == "Fill":
         return [inputs[1].fact.scalar] * math.prod(_numbers(inputs[0]))
-    return _rearranged(node, index).flat
+    return rearranged(node, index, _array).flat
 
 
-def _rearranged(node: Node, index: int) -> np.ndarray:
+def rearranged(node: Node, index: int, entries: Callable[[Value], np.ndarray]) -> np.ndarray:
+    """The output of an op that only moves elements. `entries` gives those of an operand, as objects."""
     op, inputs = node.op, node.inputs
     if op == "Pack":
-        return np.stack([_array(value) for value in inputs], node.attr("axis"))
+        return np.stack([entries(value) for value in inputs], node.attr("axis"))
     if op == "Unpack":
-        return np.take(_array(inputs[0]), [index], node.attr("axis"))
+        return np.take(entries(inputs[0]), [index], node.attr("axis"))
     if op == "ConcatV2":
-        return np.concatenate([_array(value) for value in inputs[:-1]], _numbers(inputs[-1])[0])
+        return np.concatenate([entries(value) for value in inputs[:-1]], _numbers(inputs[-1])[0])
     if op == "GatherV2" and len(_dims(inputs[0])) == 1 and min(_numbers(inputs[1]), default=0) >= 0:
-        return _array(inputs[0])[_numbers(inputs[1])]
+        return entries(inputs[0])[_numbers(inputs[1])]
     if op == "Slice" and len(_dims(inputs[0])) == 1:
         (begin,), (size,) = _numbers(inputs[1]), _numbers(inputs[2])
-        return _array(inputs[0])[begin : None if size == -1 else begin + size]
+        return entries(inputs[0])[begin : None if size == -1 else begin + size]
     if op == "StridedSlice" and len(_dims(inputs[0])) == 1:
         (begin,), (end,), (stride,), masks = *map(_numbers, inputs[1:]), _masks(node)
         if masks["ellipsis"] or masks["new_axis"]:
-            return _array(inputs[0])
+            return entries(inputs[0])
         if masks["shrink_axis"]:
-            return _array(inputs[0])[[begin]]
-        return _array(inputs[0])[None if masks["begin"] else begin : None if masks["end"] else end : stride]
+            return entries(inputs[0])[[begin]]
+        return entries(inputs[0])[None if masks["begin"] else begin : None if masks["end"] else end : stride]
     if op == "StridedSlice" and (cuts := slices.cuts(node, len(_dims(inputs[0])))) and all(e.is_constant for e in cuts):
-        array = _array(inputs[0])
+        array = entries(inputs[0])
         return np.asarray(array[tuple(e.start if e.result_axis is None else slice(*e[:3]) for e in cuts)], object)
-    raise _Unknown
+    raise Unknown
 
 
 def _product(factors: Any) -> Dim:

@@ -5,13 +5,15 @@ from tfrewrite.passes.litert import (
     approximations,
     broadcasts,
     complex_bitcasts,
+    empty_operands,
     fusions,
     gathered_casts,
+    lost_sizes,
     reversing,
     special_values,
     zero_products,
 )
-from tfrewrite.passes.litert.empty_outputs import copy_stacked_outputs
+from tfrewrite.passes.litert.empty_outputs import copy_empty_outputs
 from tfrewrite.passes.litert.infinities import hide_infinite_constants
 from tfrewrite.passes.litert.loop_copies import copy_moved_loop_variables
 from tfrewrite.passes.litert.loop_results import separate_loop_results
@@ -22,7 +24,9 @@ from tfrewrite.passes.rule import RuleSet
 
 TOPICS = (
     broadcasts,
+    lost_sizes,
     fusions,
+    empty_operands,
     reversing,
     zero_products,
     gathered_casts,
@@ -35,7 +39,7 @@ WORKAROUND_PASSES = (
     Pass(gathered_casts.protect_narrowing_casts, when=lambda c: c.options.narrow_float64 and not c.rules),
     Pass(hide_infinite_constants, when=lambda context: context.minds_float_edges and context.can.has("BITCAST")),
     Pass(hide_zero_buffers, when=lambda context: context.optimizes_loops),
-    Pass(copy_stacked_outputs),
+    Pass(copy_empty_outputs),
     Pass(make_resizing_loops_dynamic),
     Pass(copy_moved_loop_variables),
     Pass(separate_loop_results, keeps_facts=True),

@@ -1,32 +1,58 @@
-"""LiteRT's Python binding cannot read an empty output that a Slice of run-time size filled in an earlier call.
+"""LiteRT's Python binding cannot read an empty output whose size was found at run time: "Invalid tensor size".
 
 Such a result keeps its memory, which the binding takes for a fault. That of a Squeeze is planned anew for each size.
 """
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from tfrewrite.ir import calls
+from tfrewrite.ir.analysis.sizes import Sizes
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 
+_PLANNED = ("GatherV2", "MatMul", "Softmax")
+"""These stay the last op, where the converter moves an elementwise one in front of a Reshape."""
 
-def copy_stacked_outputs(module: Module, context: Context) -> bool:
-    """A stacked list is such a Slice, and is empty for an empty batch."""
-    if not module.has_lowered_lists:
-        return False
+
+def copy_empty_outputs(module: Module, context: Context) -> bool:
+    """An output y that may be empty becomes Squeeze(ExpandDims(y)). So does a stacked list, for an empty batch."""
     ports = [port for signature in module.signatures.values() for port in signature.outputs.values()]
     values = dict.fromkeys(_made_by(module.tensor(port.tensor)) for port in ports)
-    stacked = [each for each in values if each.node.op == "Slice" and each.shape and each.shape[0] is None]
-    stacked = [each for each in stacked if each.dtype != tf.string]
-    for value in stacked:
-        node = value.node
-        b = Builder.replacing(module, node)
-        node.replace_with([b.op("Squeeze", b.expand(b.op("Slice", *node.inputs)), squeeze_dims=[0])])
-    return bool(stacked)
+    opened = [each for each in values if None in (each.shape or ()) and _may_keep_memory(each)]
+    if not opened or not (module.has_lowered_lists or context.rules):
+        return False
+    sizes = Sizes(module)
+    stacked = {each for each in opened if module.has_lowered_lists and each.node.op == "Slice"}
+    empty = [each for each in opened if each in stacked or sizes.empty_axes(each)]
+    for value in empty:
+        _copy(Builder(module, value.body, value.node.name, value.node.origin), value)
+    return bool(empty)
+
+
+def _copy(b: Builder, value: Value) -> None:
+    node, shape, users = value.node, value.shape or (), list(value.users)
+    if node.op == "Reshape" and shape.count(None) == 1 and 0 not in shape:  # with a constant shape it is planned too
+        node.set_input(1, b.constant([size or -1 for size in shape], node.inputs[1].dtype))
+        return
+    copy = b.op("Squeeze", b.expand(value), squeeze_dims=[0])
+    for user in users:
+        if user is value.body.exit or user.op in ("Identity", "IdentityN"):
+            user.set_inputs([copy if each is value else each for each in user.inputs])
+
+
+def _may_keep_memory(value: Value) -> bool:
+    node = value.node
+    if not node.inputs or node.op in _PLANNED or value.dtype in (tf.string, tf.variant, tf.resource):
+        return False
+    before = node.inputs[0].source().node.op
+    if node.op == "Transpose":  # the converter drops one that changes nothing, and two that cancel
+        order = node.inputs[1].fact.items or ()
+        return before == "Transpose" or order == tuple(range(len(order))) or 1 in (value.shape or ())
+    return (node.op, before) != ("Squeeze", "ExpandDims") and not (
+        node.op == "Reshape" and node.inputs[1].node.op == "Const"
+    )
 
 
 def _made_by(value: Value) -> Value:

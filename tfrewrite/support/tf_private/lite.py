@@ -34,9 +34,3 @@ def allocate(interpreter: Any, key: str | None, shapes: dict[int, tuple[int, ...
     for index, shape in shapes.items():
         wrapper.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
     wrapper.AllocateTensors(subgraph)
-
-
-def read_output(interpreter: Any, key: str, index: int) -> Any:
-    """The public `get_tensor` reads the first subgraph only, in some releases."""
-    wrapper = interpreter._interpreter
-    return wrapper.GetTensor(index, wrapper.GetSubgraphIndexFromSignature(key))

@@ -26,11 +26,11 @@ def _is_proved(node: Node, x: Value) -> bool:
     return wanted is None or (x.shape is not None and all(w in (None, s) for w, s in zip(wanted, x.shape)))
 
 
-@RULES.add("EnsureShape", action="removed, since it always holds", when="A size is unknown, and lists were rewritten.")
+@RULES.add("EnsureShape", action="removed, since it always holds", when="A size is unknown.")
 def remove_proved_shape(b: RepairBuilder, node: Node, x: Value) -> Value | None:
-    """The converter drops only what it can prove itself, and a list's buffer may hide the sizes of its rows."""
+    """The converter drops only what it can prove itself, and it loses sizes behind many ops."""
     is_open = x.shape is not None and None in x.shape
-    return x if b.module.has_lowered_lists and is_open and _is_proved(node, x) else None
+    return x if is_open and _is_proved(node, x) else None
 
 
 @RULES.add("EnsureShape", action="replaced by a Reshape that checks the same", when="It says more than is known.")
