@@ -25,7 +25,6 @@ from tfrewrite.passes.control_flow.pinning import pin_batch
 from tfrewrite.passes.control_flow.validating import validate_shapes
 from tfrewrite.passes.legacy import upgrade_legacy
 from tfrewrite.passes.lists.constants import expand_list_constants
-from tfrewrite.passes.lists.presizing import presize_lists
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
 from tfrewrite.passes.litert.empty_constants import fold_empty_tensors
@@ -38,6 +37,7 @@ from tfrewrite.passes.loops.caches import grow_caches
 from tfrewrite.passes.loops.chunking import chunk_long_chunks, chunk_loops
 from tfrewrite.passes.loops.merging import merge_loops
 from tfrewrite.passes.loops.preparing import inline_calls_in_loops, simplify_steps
+from tfrewrite.passes.loops.presizing import presize_lists
 from tfrewrite.passes.loops.settling import settle_batches
 from tfrewrite.passes.loops.tapes import replay_tapes
 from tfrewrite.passes.repairs.applying import guard, repair, repair_before_lists, repair_last

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,11 +16,13 @@ from tfrewrite.ir.attrs import encode
 from tfrewrite.ir.facts import Dim, Fact, Symbol
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
+from tfrewrite.ir.operators import active_builder
 from tfrewrite.support import tf_private
 from tfrewrite.support.diagnostics import Origin
 
 Operand = Any
 """A Value, a Python or NumPy constant, or a list that mixes scalar Values and numbers."""
+_Builder = TypeVar("_Builder", bound="Builder")
 
 
 class Builder:
@@ -37,6 +39,14 @@ class Builder:
     def replacing(cls, module: Module, node: Node) -> Builder:
         """New nodes are named after `node`, are reported as `node`, and wait for what it waits for."""
         return cls(module, node.body, node.name, node.origin, node.controls)
+
+    def __enter__(self: _Builder) -> _Builder:
+        """Within the block, `a + b` and the other operators on values add their nodes through this builder."""
+        self._token = active_builder.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        active_builder.reset(self._token)
 
     def inside(self, body: Body) -> Builder:
         return Builder(self.module, body, self._prefix, self._origin)

@@ -16,6 +16,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfrewrite.ir import attrs, journal
 from tfrewrite.ir.facts import Fact, refine_shape
+from tfrewrite.ir.operators import Operators
 from tfrewrite.support import tf_private
 from tfrewrite.support.diagnostics import ModelError, Origin
 from tfrewrite.support.shapes import Shape, TensorType
@@ -25,7 +26,7 @@ _MAX_KEPT_ORDERS = 4
 BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")
 
 
-class Value:
+class Value(Operators):
     """One output of a node. A function's arguments are the outputs of its body's `entry`."""
 
     __slots__ = ("declared", "dtype", "fact", "index", "node", "port", "users")
@@ -64,6 +65,17 @@ class Value:
         while value.node.op in ("Identity", "IdentityN"):
             value = value.node.inputs[value.index]
         return value
+
+    def uses(self) -> list[Node]:
+        """The node of each use, seen through Identity nodes."""
+        found, pending = [], [self]
+        while pending:
+            for user, count in pending.pop().users.items():
+                if user.op == "Identity":
+                    pending += user.outputs
+                else:
+                    found += [user] * count
+        return found
 
     def replace_with(self, other: Value) -> None:
         for user in list(self.users):

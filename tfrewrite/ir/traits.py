@@ -22,6 +22,20 @@ TF1_FORWARDING = ("Enter", "Switch", "Merge", "NextIteration", "Exit")
 """They hand on their first input, into or out of a TF1 loop or cond. Each also has a form that starts with Ref."""
 
 COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+UNARY = words(
+    """Abs Acos Acosh Angle Asin Asinh Atan Atanh Cast Ceil ComplexAbs Conj Cos Cosh Elu Erf Erfc Exp Expm1
+    FakeQuantWithMinMaxArgs Floor Identity Imag Inv IsFinite IsInf IsNan LeakyRelu Log Log1p LogicalNot Neg OnesLike
+    PreventGradient Real Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin Sinh Snapshot Softplus Softsign
+    Sqrt Square StopGradient Tan Tanh ZerosLike"""
+)
+BROADCASTING = words(
+    """Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Complex Div DivNoNan FloorDiv FloorMod LogicalAnd LogicalOr
+    Maximum Minimum Mod Mul MulNoNan Pow RealDiv RightShift SelectV2 SquaredDifference Sub TruncateDiv Xdivy Xlog1py
+    Xlogy"""
+).union(COMPARISONS)
+ELEMENTWISE = UNARY | BROADCASTING | {"AddN", "CheckNumerics", "ClipByValue", "FakeQuantWithMinMaxVars"}
+"""Each element of the result depends on one element of each operand."""
+REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "Any", "All", "ArgMax", "ArgMin")
 
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 READ_VARIABLES = frozenset(

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import tensorflow as tf
 
 from tfrewrite.ir import calls, traits
-from tfrewrite.ir.analysis import counters
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module, Port, Signature, tensor_name
 from tfrewrite.support.diagnostics import Origin
 
@@ -40,7 +40,7 @@ def instrument(module: Module) -> list[Goal | None]:
     needed = {key: set(module.graph.ordered(module.roots([each]))) for key, each in module.signatures.items()}
     for node, goals in sites.items():
         b = Builder(module, node.body, "tally", node.origin)
-        place = b.add(_steps_taken(b, node) if calls.is_loop(node) else _side_taken(b, node), len(found))
+        place = b.add(_steps_taken(b, Loop(node)) if calls.is_loop(node) else _side_taken(b, node), len(found))
         mark = b.node("ResourceScatterUpdate", _variable(b, "reached", (total,)), b.reshape(place, [1]), [1])
         # A lowered branch or loop runs only what something waits for.
         marks = [mark, *_holders(node)]
@@ -59,8 +59,8 @@ def instrument(module: Module) -> list[Goal | None]:
 
 
 def _goals(node: Node) -> list[Goal | None]:
-    if calls.is_loop(node):
-        most, is_fixed = counters.static_trips(node)
+    if loop := Loop.of(node):
+        most, is_fixed = loop.most_trips, loop.trips is not None
         wanted = (not is_fixed, not is_fixed, False, not is_fixed and (most is None or most >= LONG_LOOP))
         return [
             Goal(f"{length} of the loop {node.origin}", False) if is_wanted else None
@@ -87,9 +87,9 @@ def _side_taken(b: Builder, node: Node) -> Value:
     return b.select(b.op("Less", index, 0), last, b.minimum(index, last))
 
 
-def _steps_taken(b: Builder, loop: Node) -> Value:
+def _steps_taken(b: Builder, loop: Loop) -> Value:
     """An index into _LOOP_LENGTHS."""
-    body, slot = loop.bodies[1], calls.add_variable(loop, b.constant(0), ())
+    body, slot = loop.body, loop.add_variable(b.constant(0), ()).index
     inside = b.inside(body)
     body.exit.set_input(slot, inside.add(body.args[slot], 1))
     body.exit.add_controls(

@@ -21,15 +21,10 @@ from tfrewrite.ir.analysis.formulas import Formula, maximum, minimum, of
 from tfrewrite.ir.analysis.windows import windows_of
 from tfrewrite.ir.facts import Fact, Symbol
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.support.words import words
 
 Dims = tuple[Formula, ...]
 RESIZES = ("ResizeBilinear", "ResizeNearestNeighbor")
 PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-BROADCASTING = words(
-    """Add AddV2 AddN Sub Mul Div RealDiv DivNoNan MulNoNan FloorDiv FloorMod TruncateDiv Pow Maximum Minimum Atan2
-    SquaredDifference LogicalAnd LogicalOr BitwiseXor RightShift SelectV2 Xdivy Xlogy Xlog1py"""
-).union(traits.COMPARISONS)
 
 _ARITHMETIC: dict[str, Callable[..., Formula | None]] = {
     "Add": operator.add,
@@ -113,7 +108,7 @@ class SizeRules:
 
     def _dims_of(self, node: Node, value: Value) -> Any:
         op, inputs = node.op, node.inputs
-        if op in BROADCASTING:
+        if op in traits.BROADCASTING or op == "AddN":
             return _broadcast([self.dims[each] for each in inputs])
         if op in ("Fill", "BroadcastTo", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "ScatterNd"):
             return self.items[inputs[{"BroadcastTo": 1, "ScatterNd": 2}.get(op, 0)]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from tfrewrite.ir import calls
-from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.analysis import indices
 from tfrewrite.ir.analysis.contents import list_of
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Fact, refine
@@ -34,7 +34,7 @@ class _Lowering:
         self._replaced: dict[Value, Value] = {}
         # Proved before any edit: a loop is half rebuilt while its body is lowered.
         accesses = (node for family in families for node in family.nodes if node.op in _INDEXED_OPS)
-        self._in_range = set(filter(counters.is_in_range, accesses))
+        self._in_range = set(filter(indices.is_in_range, accesses))
         for node in module.graph.walk():
             for body in node.bodies:
                 self._order.of(body)
@@ -59,7 +59,7 @@ class _Lowering:
             content=list_of(node.inputs[0] if node.inputs else node.outputs[0]),
             result_shapes=[value.shape for value in node.outputs],
             result_dtypes=[value.dtype for value in node.outputs],
-            is_in_range=node in self._in_range or node.attr(counters.IN_RANGE, False),
+            is_in_range=node in self._in_range or node.attr(indices.IN_RANGE, False),
             evaluate=partial(b.evaluate, current=self._current),
         )
         results = RULES[node.op](b, op, *(self._lowered.get(value, value) for value in node.inputs))

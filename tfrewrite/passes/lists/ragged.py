@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfrewrite.ir import calls
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 
@@ -69,11 +70,10 @@ def _row(b: Builder, read: Node, count: int) -> _Ragged | None:
 def _stacked(b: Builder, stack: Node, count: int) -> _Ragged | None:
     """For a new list that one loop writes once in each step."""
     result = stack.inputs[0].source()
-    loop, slot = result.node, result.index
-    if not calls.is_loop(loop):
+    if not (loop := Loop.of(result.node)):
         return None
-    body = loop.bodies[1]
-    reserve, write = loop.inputs[slot].source().node, body.results[slot].source().node
+    body, slot = loop.body, result.index
+    reserve, write = loop.maker(slot), loop.updater(slot)
     if (reserve.op, write.op) != ("TensorListReserve", "TensorListSetItem"):
         return None
     wrap = write.inputs[2].source().node
@@ -85,7 +85,7 @@ def _stacked(b: Builder, stack: Node, count: int) -> _Ragged | None:
     for column in columns:
         shape = [-1, *(-1 if size is None else size for size in (column.shape or ())[1:])]
         empty = b.op("TensorListReserve", shape, reserve.inputs[1], element_dtype=column.dtype)
-        new = calls.add_variable(loop, empty, ())
+        new = loop.add_variable(empty, ()).index
         grows = write.attr("resize_if_index_out_of_bounds")
         written = inner.op(
             "TensorListSetItem", body.args[new], write.inputs[1], column, resize_if_index_out_of_bounds=grows

@@ -14,10 +14,12 @@ from tfrewrite.ir.analysis.constants import as_converted_in_loops
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import compatible
 from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists import buffers, carriers
-from tfrewrite.support.diagnostics import Repair
+from tfrewrite.passes.repairs.applying import record
+from tfrewrite.support.words import words
 
 _COPY = "_tfrewrite_copy"
 # No simplification turns one of these into any of the values before it, or into a constant while an operand varies.
@@ -25,21 +27,8 @@ _COMPUTING = ("Tanh", "Sigmoid", "Softmax", "Sin", "Cos", "MatMul", "BatchMatMul
 # These become one operand only if another is constant, and for the last four if the two are the same.
 _COMBINING = ("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Select", "SelectV2")
 # These vary if their first operand does.
-_KEEPING = (
-    *traits.PASS_THROUGH,
-    *(
-        "Reshape",
-        "ExpandDims",
-        "Squeeze",
-        "Transpose",
-        "Tile",
-        "BroadcastTo",
-        "Cast",
-        "Neg",
-        "Exp",
-        "Relu",
-        "LogicalNot",
-    ),
+_KEEPING = words("Reshape ExpandDims Squeeze Transpose Tile BroadcastTo Cast Neg Exp Relu LogicalNot").union(
+    traits.PASS_THROUGH
 )
 _PICKING = ("GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice", "Split", "SplitV", "Unpack")
 
@@ -48,15 +37,14 @@ def copy_moved_loop_variables(module: Module, context: Context) -> bool:
     if not (module.has_lowered_lists or context.rules):
         return False
     changed = False
-    for loop in [node for node in module.walk() if calls.is_loop(node)]:
-        body, folds = loop.bodies[1], _Folds(loop)
+    for loop in Loop.among(module.walk()):
+        body, folds = loop.body, _Folds(loop)
         slots = [slot for slot, result in enumerate(body.results) if folds.may_be_another_variable(slot, result)]
-        b = Builder(module, body, loop.name, loop.origin)
+        b = Builder(module, body, loop.node.name, loop.node.origin)
         for slot in slots:
             body.exit.set_input(slot, _copy(b, body.results[slot]))
         if slots:
-            module.notes.repairs.append(Repair(loop.op, loop.origin, "copies a variable that it hands to another"))
-            module.notes.count([loop])
+            record(module, loop.node, "copies a variable that it hands to another")
             changed = True
     return changed
 
@@ -77,12 +65,12 @@ def _copy(b: Builder, value: Value) -> Value:
 class _Folds:
     """For each value of a loop's body, the variables that the converter may fold it into."""
 
-    def __init__(self, loop: Node) -> None:
-        variables = [arg for arg in loop.bodies[1].args if not calls.is_invariant(loop, arg.index)]
+    def __init__(self, loop: Loop) -> None:
+        variables = loop.variables
         self._into: dict[Value, frozenset[Value]] = {arg: frozenset([arg]) for arg in variables}
         self._varying = set(variables)
         """Certain to be no constant."""
-        self._follow(loop.bodies[1])
+        self._follow(loop.body)
 
     def may_be_another_variable(self, slot: int, result: Value) -> bool:
         others = (arg for arg in self._into.get(result, ()) if arg.index != slot and arg.dtype == result.dtype)

@@ -9,11 +9,10 @@ import tensorflow as tf
 from tfrewrite.ir import traits
 from tfrewrite.ir.analysis.constants import Constants
 from tfrewrite.ir.analysis.formulas import Formula, of
-from tfrewrite.ir.analysis.size_rules import BROADCASTING, PRODUCTS, RESIZES
+from tfrewrite.ir.analysis.size_rules import PRODUCTS, RESIZES
 from tfrewrite.ir.analysis.sizes import Sizes
 from tfrewrite.ir.analysis.windows import CONVOLUTIONS, POOLS, Window, windows_of
 from tfrewrite.ir.graph import Body, Node, Value
-from tfrewrite.passes.loops.elementwise import UNARY
 from tfrewrite.support.words import words
 
 SUMMING_PRODUCTS = (*PRODUCTS, "Einsum")
@@ -25,13 +24,12 @@ SIZE_OPERANDS = {
     **{"Fill": (0,), "Range": (0, 1, 2), "Slice": (1, 2), "StridedSlice": (1, 2, 3)},
 }
 _TAKING_ANY_VALUES = frozenset(
-    (*REFUSING, *REFUSING_EMPTY_ROWS, *SIZE_OPERANDS, *BROADCASTING, *UNARY, *traits.PASS_THROUGH)
+    (*REFUSING, *REFUSING_EMPTY_ROWS, *SIZE_OPERANDS, *traits.ELEMENTWISE - {"CheckNumerics"}, *traits.REDUCTIONS)
 ) | words(
-    """ExpandDims Squeeze Transpose ConcatV2 Pack Unpack Split Select BiasAdd OnesLike Sum Mean Prod Max Min All Any
-    ArgMax ArgMin Cumsum GatherV2 MatrixBandPart FusedBatchNorm FusedBatchNormV3 LRN IsNan IsFinite Bitcast Erfc
-    SpaceToBatchND BatchToSpaceND FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars"""
+    """IdentityN ExpandDims Squeeze Transpose ConcatV2 Pack Unpack Split Select BiasAdd Cumsum GatherV2 MatrixBandPart
+    FusedBatchNorm FusedBatchNormV3 LRN Bitcast SpaceToBatchND BatchToSpaceND"""
 )
-_DIVIDING = ("Div", "FloorDiv", "FloorMod", "TruncateDiv", "Pow")
+_DIVIDING = ("Div", "Mod", "FloorDiv", "FloorMod", "TruncateDiv", "Pow")
 _PADDED_TYPES = (tf.float32, tf.float16, tf.int32, tf.int64, tf.int8, tf.uint8, tf.bool)
 _MAX_RANK = 6
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from tfrewrite.ir import calls
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.loops.writes import users_of
 
 GROWS_CACHE = "_tfrewrite_grows_cache"
 """Marks the ConcatV2 that adds a row to a cache."""
@@ -30,9 +30,9 @@ class Reading(NamedTuple):
     result_labels: str
 
 
-def has_wide_cache(loop: Node) -> bool:
+def has_wide_cache(loop: Loop) -> bool:
     """Whether nesting the loop would spare it the copies of a cache."""
-    return any(node.attr(GROWS_CACHE) and can_split(node) for node in loop.bodies[1].nodes.values())
+    return any(node.attr(GROWS_CACHE) and can_split(node) for node in loop.body.nodes.values())
 
 
 def read_caches(module: Module, context: Context) -> bool:
@@ -53,7 +53,7 @@ def readings_of(cache: Value) -> list[Reading]:
 
 
 def _readers(cache: Value) -> list[Node]:
-    return [user for user in users_of(cache) if user is not cache.body.exit]
+    return [user for user in cache.uses() if user is not cache.body.exit]
 
 
 def _reading(node: Node, cache: Value) -> Reading | None:
@@ -78,11 +78,10 @@ def row_size(concat: Node) -> int:
 def can_split(concat: Node) -> bool:
     """Whether the rows are wide, and nothing but the next step and such Einsums sees the cache."""
     body, before, grown = concat.body, concat.inputs[0].source(), concat.outputs[0]
-    if before.node is not body.entry or body.owner is None or not calls.is_loop(body.owner):
+    if before.node is not body.entry or not (loop := Loop.of(body.owner)):
         return False
     handed_on = [slot for slot, result in enumerate(body.results) if result.source() is grown]
-    is_tested = users_of(body.owner.bodies[0].args[before.index])
-    is_private = handed_on == [before.index] and users_of(before) == [concat] and not is_tested
+    is_private = handed_on == [before.index] and before.uses() == [concat] and not loop.is_tested(before.index)
     is_wide = row_size(concat) >= WIDE_ROW
     return is_private and is_wide and all(_reading(reader, grown) for reader in _readers(grown))
 
@@ -96,10 +95,10 @@ def _is_nested(concat: Node) -> bool:
 
 def _set_aside_earlier_rows(module: Module, concat: Node) -> Value:
     """Makes the loop's variable start empty. Returns the rows that it had, as the body sees them."""
-    loop, slot = concat.body.owner, concat.inputs[0].source().index
+    loop, slot = Loop.of(concat.body.owner), concat.inputs[0].source().index
     assert loop is not None
-    b, earlier, recent = Builder.replacing(module, loop), loop.inputs[slot], loop.outputs[slot]
-    loop.set_input(slot, b.zeros([0, *b.dims(earlier)[1:]], earlier.dtype))
+    b, earlier, recent = Builder.replacing(module, loop.node), loop.inputs[slot], loop.outputs[slot]
+    loop.node.set_input(slot, b.zeros([0, *b.dims(earlier)[1:]], earlier.dtype))
     recent.replace_with(b.concat([earlier, recent]))
     return calls.capture(concat.body, earlier)
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfrewrite.ir.builder import Builder
-from tfrewrite.ir.graph import Node
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 
 _SUMS = ("Add", "AddV2", "BiasAdd")
 
 
-def fuse_biases(module: Module, loop: Node) -> bool:
+def fuse_biases(module: Module, loop: Loop) -> bool:
     """In `x @ W + h @ U + bias` the bias moves to the first product, which takes it at no cost."""
     changed = False
-    for node in [node for node in loop.bodies[1].ordered() if node.op in _SUMS and node.inputs[0].node.op in _SUMS]:
+    for node in [node for node in loop.body.ordered() if node.op in _SUMS and node.inputs[0].node.op in _SUMS]:
         total, bias = node.inputs
         first, second = total.node.inputs
         if total.dtype != tf.float32 or not first.node.op == second.node.op == "MatMul" or total.node.controls:
@@ -27,7 +27,7 @@ def fuse_biases(module: Module, loop: Node) -> bool:
     return changed
 
 
-def skip_trial_step(module: Module, loop: Node) -> bool:
+def skip_trial_step(module: Module, loop: Loop) -> bool:
     """A masked layer runs its cell once before the loop, only to get zeros of the result's shape."""
     changed = False
     for node in dict.fromkeys(value.source().node for value in loop.inputs):

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfrewrite.ir.analysis import counters, slices
+from tfrewrite.ir.analysis import slices
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 
 GATHERED_TYPES = (tf.float32, tf.int32, tf.int64, tf.bool)
 
 
-def merge_counters(loop: Node) -> bool:
-    """TensorFlow adds a counter of its own to a loop, which mostly equals the user's."""
-    first: dict[object, int] = {}
+def merge_counters(module: Module, loop: Loop) -> bool:
+    """Keeps one of several equal counters. TensorFlow adds one of its own to a loop, which mostly equals the user's."""
+    kept_slots: dict[object, int] = {}
     changed = False
-    for slot, step in counters.counter_steps(loop).items():
-        start = loop.inputs[slot].fact.scalar
-        if start is not None and (kept := first.setdefault((start, step), slot)) != slot:
-            for node in (loop, *(body.entry for body in loop.bodies)):
-                node.outputs[slot].replace_with(node.outputs[kept])
+    for slot, _, step, first in loop.counters:
+        if first is not None and (kept := kept_slots.setdefault((first, step), slot)) != slot:
+            for values in (loop.outputs, loop.condition.args, loop.body.args):
+                values[slot].replace_with(values[kept])
             changed = True
     return changed
 
 
-def gather_rows(module: Module, loop: Node) -> bool:
+def gather_rows(module: Module, loop: Loop) -> bool:
     """`x[t]` becomes a Gather where `t` cannot be negative. A StridedSlice makes every size after it dynamic."""
     changed = False
-    for node in loop.bodies[1].ordered():
+    for node in loop.body.ordered():
         is_slice = node.op == "StridedSlice" and node.inputs[0].dtype in GATHERED_TYPES
         index = row_index(node, node.inputs[0].rank) if is_slice else None
-        if index and counters.stays_natural(loop, index):
+        if index and loop.stays_natural(index):
             node.replace_with([Builder.replacing(module, node).gather(node.inputs[0], index)])
             changed = True
     return changed

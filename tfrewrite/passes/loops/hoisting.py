@@ -9,12 +9,14 @@ from typing import Any
 import tensorflow as tf
 
 from tfrewrite.ir import calls, copying
-from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.analysis.indices import is_in_range
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import certain_broadcast, is_static
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
+from tfrewrite.passes.loops.vectorizer import can_vectorize, vectorize
 
-_ELEMENTWISE = ("Add", "AddV2", "Sub", "Mul", "BiasAdd", "Identity")
+_LINEAR = ("MatMul", "Add", "AddV2", "Sub", "Mul", "BiasAdd", "Identity")
 COSTLY = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Conv2D", "Einsum", "Transpose")
 
 _ANY_SIZE = ("Transpose", "ExpandDims", "Tile", "Sum", "Mean", "Pad")
@@ -28,20 +30,19 @@ class Hoisting:
     on a guess, a variable is still read inside a loop, and the products take the memory of one chunk.
     """
 
-    def __init__(self, loop: Node, read_only_lists: Collection[Value], runs_whole_chunks: bool) -> None:
-        self._body = body = loop.bodies[1]
-        self._args = body.args[:]
-        self._steps = counters.counter_steps(loop)
-        self._order = body.ordered()
-        self.fixed = {arg for arg in body.args if calls.is_invariant(loop, arg.index)}
-        """The values that no iteration changes."""
+    def __init__(self, loop: Loop, read_only_lists: Collection[Value]) -> None:
+        self._body, self._args, self._order = loop.body, loop.body.args[:], loop.body.ordered()
+        reads = (node for node in self._order if node.op == "TensorListGetItem")
+        self._counters = {node: counter for node in reads if (counter := loop.counter(node.inputs[1]))}
+        self.fixed = set(loop.invariants)
+        """The values that no trip changes."""
         # The converter folds what comes from constants and variables alone.
         self._runtime = {arg for arg in self.fixed if arg.dtype != tf.resource and not _is_weight(arg)}
         self._find_fixed(writes_variables=any(map(writes_variable, self._order)))
         self._invariants = [value for node in self._order for value in node.outputs if self._is_worth_moving(value)]
         self._rows: dict[Value, bool] = {}
         """Each value that is one row of something computable for a chunk, and whether that takes a product."""
-        if runs_whole_chunks:
+        if loop.is_counted:
             self._find_rows(read_only_lists)
         self._row_results = [value for value in self._rows if self._is_worth_batching(value)]
 
@@ -60,17 +61,22 @@ class Hoisting:
 
     def apply(self, b: Builder, inner: Builder, count: Value, step: Value) -> None:
         """`b` builds in the loop over chunks, whose arguments are this loop's. `step` counts within a chunk."""
-        for row, block in zip(self._row_results, self.blocks(b, inner, b.range(count), self._row_results)):
+        for row, block in zip(self._row_results, self.blocks(b, inner, count, self._row_results)):
             row.replace_with(inner.gather(inner.capture(block), step))
 
-    def blocks(self, b: Builder, inner: Builder, steps: Value, rows: Sequence[Value]) -> list[Value]:
-        """Moves what no step changes, and computes each of the rows for these steps of the chunk."""
+    def blocks(self, b: Builder, inner: Builder, count: Value, rows: Sequence[Value]) -> list[Value]:
+        """Moves what no trip changes, and computes each of the rows for all trips of the chunk."""
+        steps = b.range(count)
         values = dict(zip(self._args, b.body.args))
         needed = self._body.ordered(value.node for value in (*self._invariants, *rows))
         copying.copy_nodes([node for node in needed if set(node.outputs) <= self.fixed], b.body, values)
         for node in needed:
             if node.outputs and node.outputs[0] in self._rows:
-                values[node.outputs[0]] = self._block(b, node, steps, values)
+                operands = [values.get(each, values.get(each.source(), each)) for each in node.inputs]
+                if counter := self._counters.get(node):
+                    first = b.body.args[counter.slot] + counter.offset
+                    operands[1] = first + steps if counter.step > 0 else first - steps
+                values.update(zip(node.outputs, vectorize(b, node, operands, count, self.is_weight)))
         for value in self._invariants:
             value.replace_with(inner.capture(values[value]))
         return [values[row] for row in rows]
@@ -102,51 +108,22 @@ class Hoisting:
                 self._rows[node.outputs[0]] = node.op == "MatMul" or any(map(self._rows.get, node.inputs))
 
     def _reads_a_row(self, node: Node, read_only_lists: Collection[Value]) -> bool:
-        if node.op != "TensorListGetItem" or node.inputs[0] not in read_only_lists or node.inputs[2] not in self.fixed:
+        if node not in self._counters or node.inputs[0] not in read_only_lists or node.inputs[2] not in self.fixed:
             return False
-        counter = counters.linear(node.inputs[1])[0]
-        is_counter = counter.node is self._body.entry and counter.index in self._steps
-        return is_counter and node.inputs[0].source() in self.fixed and node.outputs[0].dtype in (tf.float32, tf.bool)
+        return node.inputs[0].source() in self.fixed and node.outputs[0].dtype in (tf.float32, tf.bool)
 
     def _works_on_a_row(self, node: Node) -> bool:
-        rows = [value for value in node.inputs if value in self._rows]
-        if not rows or not all(
-            value in self._rows or (value in self.fixed and value.rank is not None) for value in node.inputs
-        ):
+        is_row = [value in self._rows for value in node.inputs]
+        if node.op not in _LINEAR or not all(each in self._rows or each in self.fixed for each in node.inputs):
             return False
-        if node.op == "MatMul":
-            return rows == node.inputs[:1] and not node.attr("transpose_a")
-        keeps_axes = (
-            all(value.rank == node.outputs[0].rank for value in rows) and node.attr("data_format", "NHWC") == "NHWC"
-        )
-        return node.op in _ELEMENTWISE and keeps_axes and (node.op != "BiasAdd" or rows == node.inputs[:1])
+        is_input_product = is_row == [True, False] and not node.attr("transpose_a")
+        return can_vectorize(node, is_row) and (node.op != "MatMul" or is_input_product)
 
     def _is_worth_batching(self, value: Value) -> bool:
         """A product that the loop goes on with, or a read whose index can then be checked once for the chunk."""
         if value.node.op == "TensorListGetItem":
-            return not counters.is_in_range(value.node)
+            return not is_in_range(value.node)
         return self._rows[value] and any(not user.outputs or user.outputs[0] not in self._rows for user in value.users)
-
-    def _block(self, b: Builder, node: Node, steps: Value, outside: dict[Value, Value]) -> Value:
-        """What the node gives in each iteration of the chunk, stacked."""
-        if node.op == "TensorListGetItem":
-            counter, offset = counters.linear(node.inputs[1])
-            indices = (b.add if self._steps[counter.index] > 0 else b.sub)(b.add(outside[counter], offset), steps)
-            items, shape = outside[node.inputs[0].source()], outside[node.inputs[2]]
-            block = b.op("TensorListGather", items, indices, shape, element_dtype=node.outputs[0].dtype)
-            if node.attr(counters.IN_RANGE):
-                counters.mark_in_range(block.node)
-        elif node.op == "MatMul" and node.inputs[1] not in self._runtime:  # one FULLY_CONNECTED, with no reshapes
-            block = b.op("BatchMatMulV2", *(outside[value] for value in node.inputs), adj_y=node.attr("transpose_b"))
-        elif node.op == "MatMul":
-            rows, weights = (outside[value] for value in node.inputs)
-            count, batch, width = b.dims(rows)
-            flat = b.reshape(rows, [b.mul(count, batch), width])
-            product = b.op("MatMul", flat, weights, transpose_b=node.attr("transpose_b"))
-            block = b.reshape(product, [count, batch, b.dims(product)[1]])
-        else:
-            block = b.op(node.op, *(outside[value] for value in node.inputs))
-        return block
 
 
 def _fits_any_sizes(node: Node) -> bool:
@@ -169,7 +146,7 @@ def _fits_any_sizes(node: Node) -> bool:
         )
     if node.op in ("Conv2D", "Einsum", "Reshape"):  # a Reshape to computed sizes, or a product with weights
         return node.op == "Reshape" or is_static(second)
-    return node.op in _ELEMENTWISE and certain_broadcast(first, second) is not None
+    return node.op in _LINEAR and certain_broadcast(first, second) is not None
 
 
 def _is_weight(arg: Value) -> bool:

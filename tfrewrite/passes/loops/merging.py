@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import tensorflow as tf
-
 from tfrewrite.ir import calls, copying
-from tfrewrite.ir.analysis import counters
 from tfrewrite.ir.graph import Node
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 
@@ -15,14 +13,17 @@ _MAX_DISTANCE = 4
 
 
 def merge_loops(module: Module, context: Context) -> bool:
-    """Only in pairs, since all lists of the merged loop are in memory at once."""
-    single: dict[object, list[Node]] = {}
+    """Merges such loops in pairs only, since all lists of a merged loop are in memory at once.
+
+    Before: for i in range(n): a = f(a);   for i in range(n): b = g(b)
+    After:  for i in range(n): a, b = f(a), g(b)
+    """
+    single: dict[object, list[Loop]] = {}
     changed = False
-    for loop in [node for node in module.editable() if _is_recurrence(node)]:
-        if (count := _count(loop)) is None:
-            continue
-        earlier = single.setdefault((loop.body, count), [])
-        partner = next((each for each in earlier[-_MAX_DISTANCE:] if _are_independent(each, loop)), None)
+    for loop in list(filter(_is_counted_recurrence, Loop.among(module.editable(), with_lists=True))):
+        trips = frozenset((counter.first, counter.step, limit) for counter, limit in loop.bounds)
+        earlier = single.setdefault((loop.node.body, trips), [])
+        partner = next((each for each in earlier[-_MAX_DISTANCE:] if _are_independent(each.node, loop.node)), None)
         if partner:
             earlier.remove(partner)
             _merge(partner, loop)
@@ -32,20 +33,11 @@ def merge_loops(module: Module, context: Context) -> bool:
     return changed
 
 
-def _is_recurrence(node: Node) -> bool:
-    """A loop with lists and a state. One without a state may lose its steps altogether."""
-    if not calls.is_loop(node) or not calls.carries(node, tf.variant) or calls.has_effects(node):
+def _is_counted_recurrence(loop: Loop) -> bool:
+    """A loop without a state is none, since it may lose its trips altogether."""
+    if not loop.is_counted or any(counter.first is None for counter, _ in loop.bounds) or calls.has_effects(loop.node):
         return False
-    body = node.bodies[1]
-    states = (arg for arg in body.args if arg.dtype.is_floating and not calls.is_invariant(node, arg.index))
-    return any(states) and not any(each.bodies for each in body.nodes.values())
-
-
-def _count(loop: Node) -> frozenset[object] | None:
-    """Equal for loops that take the same number of steps."""
-    (bounds, is_complete), steps = counters.bounds(loop), counters.counter_steps(loop)
-    ends = [(loop.inputs[each.slot].fact.scalar, steps[each.slot], each.offset, each.limit) for each in bounds]
-    return frozenset(ends) if is_complete and ends and all(end[0] is not None for end in ends) else None
+    return any(arg.dtype.is_floating for arg in loop.variables) and not any(n.bodies for n in loop.body.nodes.values())
 
 
 def _are_independent(first: Node, second: Node) -> bool:
@@ -62,14 +54,13 @@ def _leads_to(start: Node, goal: Node) -> bool:
     return goal in seen
 
 
-def _merge(kept: Node, gone: Node) -> None:
-    body, other = kept.bodies[1], gone.bodies[1]
-    slots = [calls.add_variable(kept, value, arg.declared) for value, arg in zip(gone.inputs, other.args)]
-    results, must_run = copying.splice(other, body, [body.args[slot] for slot in slots])
-    for slot, result in zip(slots, results):
-        body.exit.set_input(slot, result)
-    body.exit.add_controls(must_run)
-    kept.add_controls(gone.controls)
-    kept.op = kept.op if gone.op == "StatelessWhile" else gone.op
-    kept.drop_attr("_read_only_resource_inputs")
-    gone.replace_with([kept.outputs[slot] for slot in slots])
+def _merge(kept: Loop, gone: Loop) -> None:
+    args = [kept.add_variable(value, arg.declared) for value, arg in zip(gone.inputs, gone.body.args)]
+    results, must_run = copying.splice(gone.body, kept.body, args)
+    for arg, result in zip(args, results):
+        kept.set_next(arg.index, result)
+    kept.body.exit.add_controls(must_run)
+    kept.node.add_controls(gone.node.controls)
+    kept.node.op = kept.node.op if gone.node.op == "StatelessWhile" else gone.node.op
+    kept.node.drop_attr("_read_only_resource_inputs")
+    gone.node.replace_with([kept.outputs[arg.index] for arg in args])

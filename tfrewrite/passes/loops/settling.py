@@ -12,36 +12,40 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls
-from tfrewrite.ir.analysis import counters, slices
+from tfrewrite.ir import traits
+from tfrewrite.ir.analysis import slices
 from tfrewrite.ir.analysis.contents import list_of
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Symbol, is_static
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.loops.counting import GATHERED_TYPES, takes_all
-from tfrewrite.passes.loops.elementwise import BINARY, UNARY
 
 
 def settle_batches(module: Module, context: Context) -> bool:
-    loops = [node for node in module.editable() if calls.is_loop(node) and calls.carries(node, tf.variant)]
-    found = [batch for batch in map(_Batch, loops) if batch.can_be_settled]
+    """Broadcasts the batches before each loop that would do so in its first trip.
+
+    Before: h = state; for t: h = cell(h, x[t])
+    After:  h, x = broadcast(state, x); for t: h = cell(h, x[t])
+    """
+    found = [batch for batch in map(_Batch, Loop.among(module.editable(), with_lists=True)) if batch.can_be_settled]
     for batch in found:
-        batch.settle(Builder.replacing(module, batch.loop))
+        batch.settle(Builder.replacing(module, batch.loop.node))
     return bool(found)
 
 
 class _Batch:
-    def __init__(self, loop: Node) -> None:
-        self.loop, self._body = loop, loop.bodies[1]
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self._body = loop, loop.body
         self._states: dict[int, Symbol] = {}
         self._sequences: dict[int, Symbol] = {}
         for slot, value in enumerate(loop.inputs):
             if value.dtype != tf.variant:
                 if size := self._open_size(slot, value, 0):
                     self._states[slot] = size
-            elif (maker := value.source().node).op == "TensorListFromTensor" and calls.is_invariant(loop, slot):
+            elif (maker := value.source().node).op == "TensorListFromTensor" and loop.is_invariant(slot):
                 size = self._open_size(slot, maker.inputs[0], 1)
                 if size and _promises_no_batch(maker.inputs[1]):
                     self._sequences[slot] = size
@@ -61,8 +65,8 @@ class _Batch:
         if len(self._sizes) < 2 or not self._sequences or not self._takes_a_step_for_each_row():
             return False
         slots = [*self._states, *self._sequences]
-        kept = [slot for slot in slots if calls.is_invariant(loop, slot)]
-        if any(loop.bodies[0].args[slot].users for slot in slots) or any(loop.outputs[slot].users for slot in kept):
+        kept = [slot for slot in slots if loop.is_invariant(slot)]
+        if any(loop.condition.args[slot].users for slot in slots) or any(loop.outputs[slot].users for slot in kept):
             return False
         batches = self._batches()
         changing = (self._body.results[slot] for slot in self._states if slot not in kept)
@@ -76,19 +80,9 @@ class _Batch:
 
     def _takes_a_step_for_each_row(self) -> bool:
         """So that the loop runs unless the sequences are empty."""
-        (bounds, is_complete), loop = counters.bounds(self.loop), self.loop
-        lengths = {list_of(loop.inputs[slot]).length for slot in self._sequences}
-        steps = counters.counter_steps(loop)
-        return (
-            is_complete
-            and bool(bounds)
-            and all(
-                (loop.inputs[each.slot].fact.scalar, steps[each.slot], each.offset) == (0, 1, 0)
-                and each.limit in lengths
-                for each in bounds
-            )
-            and len({each.limit for each in bounds}) == 1
-        )
+        loop, lengths = self.loop, {list_of(self.loop.inputs[slot]).length for slot in self._sequences}
+        limits = set(loop.limits)
+        return loop.is_counted and len(loop.limits) == len(loop.bounds) and len(limits) == 1 and limits <= lengths
 
     def _batches(self) -> dict[Value, set[Symbol]] | None:
         """For each value with a batch, the sizes that broadcast to it. None if an op looks across the batch."""
@@ -116,7 +110,7 @@ class _Batch:
         loop = self.loop
         sizes: list[Any] = [b.evaluate(size) for size in self._sizes]
         common = reduce(lambda first, second: b.select(b.op("Equal", first, 1), second, first), sizes)
-        runs = b.op("Greater", b.evaluate(counters.bounds(loop)[0][0].limit), 0)
+        runs = b.op("Greater", b.evaluate(loop.limits[0]), 0)
         is_misfit = b.op("LogicalAnd", b.op("NotEqual", sizes, common), b.op("NotEqual", sizes, 1))
         # A loop that takes no step broadcasts nothing and checks nothing. No member is gathered for it.
         common = b.mul(b.guarded(common, b.op("LogicalAnd", is_misfit, runs)), b.cast(runs, tf.int32))
@@ -126,11 +120,11 @@ class _Batch:
             return b.gather(value, b.mul(members, b.cast(b.op("NotEqual", b.dim(value, axis), 1), tf.int32)), axis)
 
         for slot in self._sequences:
-            rows, shape = loop.inputs[slot].source().node.inputs
-            loop.set_input(slot, b.op("TensorListFromTensor", spread(rows, 1), shape))
+            rows, shape = loop.maker(slot).inputs
+            loop.node.set_input(slot, b.op("TensorListFromTensor", spread(rows, 1), shape))
         for slot in self._states:
             first, last = loop.inputs[slot], loop.outputs[slot]
-            loop.set_input(slot, spread(first, 0))
+            loop.node.set_input(slot, spread(first, 0))
             if users := list(last.users):
                 unspread = b.slice_axis(first, 0, 0, b.select(runs, 0, b.dim(first, 0)))
                 joined = b.concat([last, unspread])
@@ -147,7 +141,7 @@ def _keeps_members_apart(node: Node, has_batch: list[bool]) -> bool:
     op, inputs, rank = node.op, node.inputs, node.outputs[0].rank if node.outputs else None
     if rank is None or rank < 2 or any(value.rank != rank for value, has in zip(inputs, has_batch) if has):
         return False
-    if op in BINARY:
+    if op in traits.BROADCASTING:
         others = (value.shape for value, has in zip(inputs, has_batch) if not has)
         return all(shape is not None and (len(shape) < rank or shape[0] == 1) for shape in others)
     if op in ("Split", "SplitV"):
@@ -160,4 +154,4 @@ def _keeps_members_apart(node: Node, has_batch: list[bool]) -> bool:
         return bool(cuts and takes_all(cuts[0]) and cuts[0].result_axis == 0)
     if op == "Tile":
         return (inputs[1].fact.items or ())[:1] == (1,)
-    return op in (*UNARY, "BiasAdd", "Softmax") or (op == "MatMul" and not node.attr("transpose_a"))
+    return op in (*traits.UNARY, "BiasAdd", "Softmax") or (op == "MatMul" and not node.attr("transpose_a"))

@@ -13,32 +13,36 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrewrite.ir import calls, copying
-from tfrewrite.ir.analysis import counters
+from tfrewrite.ir.analysis.indices import is_below, mark_in_range
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import lowerable_families
 from tfrewrite.passes.loops.hoisting import writes_variable
-from tfrewrite.passes.loops.sizes import are_settled
-from tfrewrite.passes.loops.writes import users_of
 
 
 class _Tape(NamedTuple):
     push: Node
     pop: Node
+    forward: Loop
+    backward: Loop
+    counter: int
+    """The slot in which the forward loop counts its trips."""
 
 
 def replay_tapes(module: Module, context: Context) -> bool:
+    """Lets each gradient's loop read its tapes by index, or work out what they hold.
+
+    Before: for t: tape.push(t);   for ...: t = tape.pop()
+    After:  for t: ...;            for t in reversed(range(n)): ...
+    """
     pops = [node for node in module.editable() if node.op == "TensorListPopBack"]
     lists = {value for family in lowerable_families(module) for value in family.values} if pops else set()
-    replays: dict[tuple[Node, Node], _Replay] = {}
+    replays: dict[tuple[Loop, Loop], _Replay] = {}
     for tape in [tape for pop in pops if (tape := _find(pop, lists))]:
-        forward, backward = (node.body.owner for node in tape)
-        assert forward and backward
-        if (forward, backward) not in replays:
-            replays[forward, backward] = _Replay(module, forward, backward)
-        replays[forward, backward].replace(tape)
+        replays.setdefault((tape.forward, tape.backward), _Replay(module, tape)).replace(tape)
     return bool(replays)
 
 
@@ -47,68 +51,56 @@ def _find(pop: Node, lists: Collection[Value]) -> _Tape | None:
     if backward is None or backward.outputs[slot := pop.inputs[0].source().index].users:
         return None
     filled = backward.inputs[slot].source()
-    if not calls.is_loop(forward := filled.node) or users_of(filled) != [backward]:
+    if not (forward := Loop.of(filled.node)) or filled.uses() != [backward.node]:
         return None
-    push, start = forward.bodies[1].results[filled.index].source().node, forward.inputs[filled.index].source().node
-    if push.op != "TensorListPushBack" or _loop_that_only_applies(push) is not forward:
+    push, start = forward.updater(filled.index), forward.maker(filled.index)
+    if push.op != "TensorListPushBack" or _loop_that_only_applies(push) != forward:
         return None
     if start.op != "EmptyTensorList" or push.inputs[1].dtype == tf.variant:
         return None
-    counter, limit = _step_counter(forward, backward), start.inputs[1].fact.scalar
-    has_room = counter is not None and (limit == -1 or counters.is_below(forward.bodies[1].args[counter], limit))
-    return _Tape(push, pop) if has_room else None
-
-
-def _loop_that_only_applies(node: Node) -> Node | None:
-    """The loop in which a list goes through this op once in each step, and through nothing else."""
-    loop, items = node.body.owner, node.inputs[0].source()
-    if loop is None or not calls.is_loop(loop) or items.node is not loop.bodies[1].entry:
+    # The backward loop must take no more trips than the forward one has counted.
+    from_zero = (each.slot for each in forward.counters if (each.first, each.step) == (0, 1))
+    counter = next((slot for slot in from_zero if forward.outputs[slot].fact.scalar in backward.limits), None)
+    limit = start.inputs[1].fact.scalar
+    if counter is None or not (limit == -1 or is_below(forward.body.args[counter], limit)):
         return None
-    condition, body = loop.bodies
-    is_alone = users_of(items) == [node] and users_of(node.outputs[0]) == [body.exit]
-    is_returned = body.results[items.index].source() is node.outputs[0]
-    return loop if is_alone and is_returned and not users_of(condition.args[items.index]) else None
+    return _Tape(push, pop, forward, backward, counter)
 
 
-def _step_counter(forward: Node, backward: Node) -> int | None:
-    """The slot in which the forward loop counts its steps, if the backward loop takes no more than that."""
-    limits = counters.most_steps(backward)
-    from_zero = (
-        s for s, by in counters.counter_steps(forward).items() if by == 1 and forward.inputs[s].fact.scalar == 0
-    )
-    return next((slot for slot in from_zero if forward.outputs[slot].fact.scalar in limits), None)
+def _loop_that_only_applies(node: Node) -> Loop | None:
+    """The loop in which a list goes through this op once in each trip, and through nothing else."""
+    loop, items = Loop.of(node.body.owner), node.inputs[0].source()
+    if loop is None or items.node is not loop.body.entry:
+        return None
+    is_alone = items.uses() == [node] and node.outputs[0].uses() == [loop.body.exit]
+    is_returned = loop.body.results[items.index].source() is node.outputs[0]
+    return loop if is_alone and is_returned and not loop.is_tested(items.index) else None
 
 
 class _Replay:
-    """Gives the backward loop what the forward loop had in the step that it undoes."""
+    """Gives the backward loop what the forward loop had in the trip that it undoes."""
 
-    def __init__(self, module: Module, forward: Node, backward: Node) -> None:
-        self._module, self._forward, self._backward = module, forward, backward
-        self._steps = counters.counter_steps(forward)
-        self._b = Builder(module, backward.bodies[1], backward.name, backward.origin)
+    def __init__(self, module: Module, tape: _Tape) -> None:
+        self._module, self._forward, self._backward, self._counter = module, tape.forward, tape.backward, tape.counter
+        self._b = Builder(module, tape.backward.body, tape.backward.node.name, tape.backward.node.origin)
         self._evaluated = cache(self._b.evaluate)
 
     def replace(self, tape: _Tape) -> None:
-        items, item = tape.pop.inputs[0], self._recomputed(tape.push.inputs[1])
-        if item is None:
-            read = self._b.node("TensorListGetItem", items, self._step, -1, element_dtype=tape.push.inputs[1].dtype)
-            counters.mark_in_range(read)
-            item = read.outputs[0]
+        items, item, dtype = tape.pop.inputs[0], self._recomputed(tape.push.inputs[1]), tape.push.inputs[1].dtype
+        item = item or mark_in_range(self._b.op("TensorListGetItem", items, self._step, -1, element_dtype=dtype))
         tape.pop.replace_with([items, copying.identity(item, tape.pop.name)])
 
     @cached_property
     def _step(self) -> Value:
-        """The number of the forward step."""
-        counter = _step_counter(self._forward, self._backward)
-        assert counter is not None
-        last = self._b.inside(self._backward.body).sub(self._forward.outputs[counter], 1)
-        step = self._b.body.args[calls.add_variable(self._backward, last, ())]
-        self._b.body.exit.set_input(step.index, self._b.sub(step, 1))
+        """The number of the forward trip."""
+        last = self._b.inside(self._backward.node.body).sub(self._forward.outputs[self._counter], 1)
+        step = self._backward.add_variable(last, ())
+        self._backward.set_next(step.index, self._b.sub(step, 1))
         return step
 
     def _recomputed(self, value: Value) -> Value | None:
-        b, body, value = self._b, self._forward.bodies[1], value.source()
-        if value.node is body.entry and calls.is_invariant(self._forward, value.index):
+        b, body, value = self._b, self._forward.body, value.source()
+        if value.node is body.entry and self._forward.is_invariant(value.index):
             return b.capture(self._forward.inputs[value.index])
         if value.node.op == "Const":
             return b.op("Const", value=value.node.attr("value"), dtype=value.dtype)
@@ -118,14 +110,14 @@ class _Replay:
 
     def _index(self, value: Value) -> Value | None:
         """A scalar or a vector of counters and of sizes that no step changes."""
-        b, (counter, offset) = self._b, counters.linear(value)
-        if are_settled(value.fact.items, self._forward):
+        b = self._b
+        if self._forward.settles(value.fact.items):
             items = [self._evaluated(item) for item in value.fact.items or ()]
             return b.tensor(items if value.rank else items[0], tf.int32)
-        if counter.node is self._forward.bodies[1].entry and counter.index in self._steps:
-            start = self._forward.inputs[counter.index]
-            first = b.add(b.tensor(start.fact.scalar) if start.fact.is_constant else b.capture(start), offset)
-            if self._steps[counter.index] < 0:
+        if counter := self._forward.counter(value):
+            start = self._forward.inputs[counter.slot]
+            first = b.add(b.tensor(start.fact.scalar) if start.fact.is_constant else b.capture(start), counter.offset)
+            if counter.step < 0:
                 return b.sub(first, self._step)
             return self._step if first.fact.scalar == 0 else b.add(self._step, first)
         parts = [self._recomputed(part) for part in value.node.inputs] if value.node.op == "Pack" else [None]
@@ -133,7 +125,7 @@ class _Replay:
 
     def _read_before(self, read: Node) -> Value | None:
         """The variable as the forward loop finds it, if that leaves it alone."""
-        forward, handle = self._forward, read.inputs[0].source()
+        forward, handle = self._forward.node, read.inputs[0].source()
         if handle.node is not read.body.entry or not calls.is_invariant(forward, handle.index):
             return None
         if any(writes_variable(node) for body in forward.bodies for node in body.walk()):

@@ -6,40 +6,38 @@ does the work of two.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls
-from tfrewrite.ir.analysis import counters, slices
+from tfrewrite.ir import calls, traits
+from tfrewrite.ir.analysis.indices import mark_in_range
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Dim
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.passes.loops.hoisting import Hoisting
-from tfrewrite.passes.loops.sizes import are_settled
+from tfrewrite.passes.loops.vectorizer import vectorize
 from tfrewrite.passes.loops.writes import Write
+from tfrewrite.support.tf_private import op_def
 
 _Pair = tuple[Value, Value]
 
-_ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Relu6")
-_ELEMENTWISE = ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "Neg", "Maximum", "Minimum", "SelectV2", *_ACTIVATIONS)
 _DATA_INPUT = {"MatMul": 0, "Split": 1, "SplitV": 0, "StridedSlice": 0, "Tile": 0}
 """The other inputs of these ops are weights or settings."""
-_SETTINGS = ("data_format", "transpose_a", "transpose_b", "num_split", *slices.MASKS)
 
 
 class Twins:
     """For a counted loop that is yet to be nested."""
 
-    def __init__(self, loop: Node, counter_slots: Collection[int], writes: Sequence[Write], hoisting: Hoisting) -> None:
-        self._loop, self._body, self._hoisting = loop, loop.bodies[1], hoisting
+    def __init__(self, loop: Loop, writes: Sequence[Write], hoisting: Hoisting) -> None:
+        self._loop, self._body, self._hoisting = loop, loop.body, hoisting
         self._writers = [write.node for write in writes if write.node and write.step > 0 and not write.reads]
         self._twin: dict[Node, Node] = {}
         self._states: list[_Pair] = []
         self._rows: dict[_Pair, None] = {}
         self._batches: set[Dim] = set()
-        others = {*counter_slots, *(write.slot for write in writes)}
+        others = {each.slot for each in loop.counters} | {write.slot for write in writes}
         states = {arg for arg in self._body.args if arg.index not in others and arg not in hoisting.fixed}
         is_plain = not any(node.bodies or calls.has_effects(node) for node in self._body.nodes.values())
         self.are_found = (
@@ -48,19 +46,19 @@ class Twins:
             and self._match()
             and 0 < 2 * len(self._states) == len(states)
             and states == {arg for pair in self._states for arg in pair}
-            and (all(isinstance(batch, int) for batch in self._batches) or self._may_skip(counter_slots, writes))
+            and (all(isinstance(batch, int) for batch in self._batches) or self._may_skip(writes))
         )
 
-    def _may_skip(self, counter_slots: Collection[int], writes: Sequence[Write]) -> bool:
+    def _may_skip(self, writes: Sequence[Write]) -> bool:
         """Whether the loop does nothing on an empty batch, which LiteRT's batched product and UNPACK refuse.
 
         All its states and rows are then empty, and stacking cannot tell an empty row from one that was never written.
         """
-        starts, ends = self._loop.inputs, self._loop.outputs
+        loop, ends = self._loop, self._loop.outputs
         return (
             len(self._batches) == 1
-            and not any(ends[slot].users for slot in counter_slots)
-            and all(starts[write.slot].source().node.op == "TensorListReserve" and not write.grows for write in writes)
+            and not any(ends[each.slot].users for each in loop.counters)
+            and all(loop.maker(write.slot).op == "TensorListReserve" and not write.grows for write in writes)
             and all(user.op == "TensorListStack" for write in writes for user in ends[write.slot].users)
         )
 
@@ -86,7 +84,7 @@ class Twins:
     def _needed_for(self, first: Value, second: Value) -> list[_Pair] | None:
         """The pairs that this one is computed from. None if the two are no twins."""
         pair, dims, fixed = (first, second), first.fact.dims, self._hoisting.fixed
-        if dims != second.fact.dims or not are_settled(dims, self._loop) or first.dtype != second.dtype:
+        if dims != second.fact.dims or not self._loop.settles(dims) or first.dtype != second.dtype:
             return None
         if first.dtype not in (tf.float32, tf.bool):
             return None
@@ -102,18 +100,21 @@ class Twins:
             self._states.append(pair)
             results = _sources(*(self._body.results[arg.index] for arg in pair))
             return None if self._are_fixed(results) else [results]
+        if self._body.entry in (first.node, second.node):
+            return None
         if first.index != second.index or self._twin.setdefault(first.node, second.node) is not second.node:
             return None
         return self._operands(first.node, second.node)
 
     def _operands(self, first: Node, second: Node) -> list[_Pair] | None:
-        if first.op != second.op or any(first.attr(name) != second.attr(name) for name in _SETTINGS):
+        if first.op != second.op or any(first.attr(a.name) != second.attr(a.name) for a in op_def(first.op).attr):
             return None
         if first.controls or second.controls or first.attr("transpose_a") or first.attr("data_format") == "NCHW":
             return None
         operands = list(map(_sources, first.inputs, second.inputs))
         if first.op not in _DATA_INPUT:
-            return operands if first.op in _ELEMENTWISE and not self._are_fixed(first.inputs) else None
+            is_elementwise = first.op in traits.UNARY | traits.BROADCASTING or first.op == "BiasAdd"
+            return operands if is_elementwise and not self._are_fixed(first.inputs) else None
         data = operands.pop(_DATA_INPUT[first.op])
         if first.op == "MatMul":
             is_alike = all(map(self._hoisting.is_weight, operands[0])) and self._needed_for(*operands[0]) == []
@@ -124,53 +125,45 @@ class Twins:
     def _are_fixed(self, values: Sequence[Value]) -> bool:
         return all(value.source() in self._hoisting.fixed for value in values)
 
-    def join(
-        self, b: Builder, inner: Node, step: Value, count: Value, room: Value
-    ) -> tuple[list[Value], dict[int, list[int]]]:
-        """Changes the inner loop. Its `step` may count up to `room`; past `count`, it repeats the last step's reads.
-
-        Returns the rows for each write, as a list, and for the slot of each stacked state the two that it replaces.
-        """
+    def join(self, b: Builder, inner: Loop, step: Value, count: Value) -> tuple[list[Value], dict[int, Value]]:
+        """Changes the inner loop. Returns the rows of each write as a list, and by slot the states after the chunk."""
         body, inside, rows = self._body, b.inside(self._body), [row for pair in self._rows for row in pair]
-        steps = b.range(count) if room is count else b.minimum(b.range(room), b.sub(count, 1))
-        blocks = dict(zip(rows, self._hoisting.blocks(b, inside, steps, rows)))
+        blocks = dict(zip(rows, self._hoisting.blocks(b, inside, count, rows)))
         stacked: dict[_Pair, Value] = {}
         for pair in self._rows:
             stacked[pair] = inside.gather(inside.capture(_stack(b, [blocks[row] for row in pair], 1)), step)
-        replaced = {}
         for pair in self._states:
             start = _stack(b, [inner.inputs[arg.index] for arg in pair])
-            slot = calls.add_variable(inner, start, start.shape)
-            stacked[pair], replaced[slot] = body.args[slot], [arg.index for arg in pair]
+            stacked[pair] = inner.add_variable(start, start.shape)
 
         def both(*values: Value) -> Value:
             pair = _sources(*values)
+            if pair[0].dtype == tf.int32:  # a setting, which is the same for both
+                return pair[0]
             return stacked[pair] if pair in stacked else _stack_fixed(b, inner, pair)
 
         for first in [node for node in body.ordered() if node in self._twin]:
-            second = self._twin[first]
-            stacked.update(zip(zip(first.outputs, second.outputs), _stacked_op(inside, first, second, both)))
-        for slot, slots in replaced.items():
-            body.exit.set_input(slot, both(*(body.results[each] for each in slots)))
-        for each in (each for slots in replaced.values() for each in slots):
-            body.exit.set_input(each, body.args[each])
+            operands = list(map(both, first.inputs, self._twin[first].inputs))
+            results = vectorize(inside, first, operands, 2, self._hoisting.is_weight)
+            stacked.update(zip(zip(first.outputs, self._twin[first].outputs), results))
+        states: dict[int, Value] = {}
+        for pair in self._states:
+            inner.set_next(stacked[pair].index, both(*(body.results[arg.index] for arg in pair)))
+            halves = b.node("Unpack", inner.outputs[stacked[pair].index], num=2).outputs
+            states.update(zip((arg.index for arg in pair), halves))
+        for slot in states:
+            inner.set_next(slot, body.args[slot])
         row = both(*(node.inputs[-1] for node in self._writers))
         sizes = b.tensor([2, *map(b.evaluate, self._writers[0].inputs[-1].fact.dims or ())])
-        short = _in_range(b.op("TensorListReserve", sizes, room, element_dtype=tf.float32))
-        slot = calls.add_variable(inner, short, ())
-        body.exit.set_input(slot, _in_range(inside.op("TensorListSetItem", body.args[slot], step, row)))
-        block = b.op("TensorListGather", inner.outputs[slot], b.range(count), sizes, element_dtype=tf.float32)
+        held = inner.add_variable(mark_in_range(b.op("TensorListReserve", sizes, count, element_dtype=tf.float32)), ())
+        inner.set_next(held.index, mark_in_range(inside.op("TensorListSetItem", held, step, row)))
+        block = b.op("TensorListGather", inner.outputs[held.index], b.range(count), sizes, element_dtype=tf.float32)
         lists = []
-        for node, half in zip(self._writers, b.node("Unpack", _in_range(block), num=2, axis=1).outputs):
+        for node, half in zip(self._writers, b.node("Unpack", mark_in_range(block), num=2, axis=1).outputs):
             shape = b.op("TensorListElementShape", inner.inputs[node.inputs[0].source().index], shape_type=tf.int32)
-            lists.append(_in_range(b.op("TensorListFromTensor", half, shape)))
+            lists.append(mark_in_range(b.op("TensorListFromTensor", half, shape)))
             node.replace_with([node.inputs[0]])
-        return lists, replaced
-
-
-def _in_range(value: Value) -> Value:
-    counters.mark_in_range(value.node)
-    return value
+        return lists, states
 
 
 def _sources(first: Value, second: Value) -> _Pair:
@@ -183,10 +176,14 @@ def _stack(b: Builder, values: Sequence[Value], axis: int = 0) -> Value:
     return b.op("Pack", values, axis=axis)
 
 
-def _stack_fixed(b: Builder, inner: Node, pair: _Pair) -> Value:
-    """Two values that no step changes, ready to broadcast. Arguments are stacked once for a chunk."""
-    (first, second), body = pair, inner.bodies[1]
-    if first.node.op == second.node.op == "Const" and first.node.attr("value") == second.node.attr("value"):
+def _stack_fixed(b: Builder, inner: Loop, pair: _Pair) -> Value:
+    """Stacks two values that no trip changes, ready to broadcast. Arguments are stacked once for a chunk."""
+    (first, second), body = pair, inner.body
+    if (
+        first.node.op == second.node.op == "Const"
+        and first.node.attr("value") == second.node.attr("value")
+        and first.rank != 2
+    ):
         return first
     values = list(pair)
     if first.node is second.node is body.entry:
@@ -197,21 +194,3 @@ def _stack_fixed(b: Builder, inner: Node, pair: _Pair) -> Value:
     for _ in range(2 - (first.rank or 0)):
         stacked = b.expand(stacked, 1)
     return calls.capture(body, stacked)
-
-
-def _stacked_op(b: Builder, first: Node, second: Node, both: Callable[..., Value]) -> list[Value]:
-    if first.op in _ELEMENTWISE:
-        return [b.op("AddV2" if first.op == "BiasAdd" else first.op, *map(both, first.inputs, second.inputs))]
-    if first.op == "MatMul":
-        return [b.op("BatchMatMulV2", *map(both, first.inputs, second.inputs), adj_y=first.attr("transpose_b"))]
-    place = _DATA_INPUT[first.op]
-    data = both(first.inputs[place], second.inputs[place])
-    settings: Any = [value.fact.items for value in first.inputs if value is not first.inputs[place]]
-    if first.op == "Tile":
-        return [b.op("Tile", data, [1, *settings[0]])]
-    if first.op == "StridedSlice":
-        masks = {name: first.attr(name) << 1 | (name in ("begin_mask", "end_mask")) for name in slices.MASKS}
-        return [b.op("StridedSlice", data, *([start, *rest] for start, rest in zip((0, 0, 1), settings)), **masks)]
-    axis, count = settings[-1][0] % 2 + 1, len(first.outputs)
-    operands = (axis, data) if first.op == "Split" else (data, list(settings[0]), axis)
-    return b.node(first.op, *operands, num_split=count).outputs

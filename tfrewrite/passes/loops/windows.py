@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import traits
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.passes.lists import buffers
-from tfrewrite.passes.loops import elementwise
 from tfrewrite.passes.loops.attention import GROWS_CACHE, Reading, can_split, read_parts, readings_of, row_size
-from tfrewrite.passes.loops.writes import users_of
 from tfrewrite.support.config.options import Options
 
 WIDEST_ROW = 1024  # elements; the unwritten rows of a wider window cost more than the planning
@@ -22,8 +21,8 @@ _MINUS_INFINITY_BITS = -(2**23)
 
 
 class Windows:
-    def __init__(self, loop: Node, options: Options) -> None:
-        self._body = loop.bodies[1]
+    def __init__(self, loop: Loop, options: Options) -> None:
+        self._body = loop.body
         concats = [node for node in self._body.nodes.values() if node.attr(GROWS_CACHE)]
         self._readings = {concat: readings_of(concat.outputs[0]) for concat in concats}
         self._softmaxes: list[Node] = []
@@ -48,24 +47,24 @@ class Windows:
                 return False
         weights = {node.outputs[0] for node in self._softmaxes}
         are_weighted = all(node.inputs[reading.query_place].source() in weights for node, reading in sums.items())
-        return are_weighted and all(user in sums for value in weights for user in users_of(value))
+        return are_weighted and all(user in sums for value in weights for user in value.uses())
 
-    def apply(self, b: Builder, inner: Node, step: Value, done: Value, size: Value) -> dict[int, Value]:
+    def apply(self, b: Builder, inner: Loop, step: Value, done: Value, size: Value) -> dict[int, Value]:
         """`inner` takes `done` steps, and never more than `size`. Returns the caches after it."""
         inside, caches = b.inside(self._body), {}
         for concat, readings in self._readings.items():
             earlier, row = concat.inputs[:2]
             slot = earlier.source().index
             blank = buffers.blank(b, inner.inputs[slot], size)
-            held = calls.add_variable(inner, blank, blank.shape)
-            window = buffers.update(inside, self._body.args[held], step, row, dynamic_update_slice=True)
-            self._body.exit.set_input(held, window)
-            self._body.exit.set_input(slot, self._body.args[slot])
+            held = inner.add_variable(blank, blank.shape)
+            window = buffers.update(inside, held, step, row, dynamic_update_slice=True)
+            inner.set_next(held.index, window)
+            inner.set_next(slot, self._body.args[slot])
             concat.drop_attr(GROWS_CACHE)
             for reading in readings:
                 there = Builder.replacing(b.module, reading.einsum)
                 reading.einsum.replace_with([read_parts(there, reading, [earlier, window])])
-            caches[slot] = b.concat([inner.inputs[slot], buffers.rows(b, inner.outputs[held], 0, done)])
+            caches[slot] = b.concat([inner.inputs[slot], buffers.rows(b, inner.outputs[held.index], 0, done)])
         before = b.dim(inner.inputs[slot], 0)  # all caches start empty, and grow together
         is_written = inside.op("LessEqual", inside.capture(b.op("Range", b.sub(0, before), size, 1)), step)
         # The converter would make a constant infinity finite, and it would then outweigh real scores that are as low.
@@ -91,6 +90,6 @@ def _sums_rows(reading: Reading) -> bool:
 
 def _keeps_rows_apart(node: Node, scores: set[Value]) -> bool:
     """Whether the op treats each score alike and by itself, and cannot fail on that of an unwritten row."""
-    if node.op not in (*elementwise.UNARY, *elementwise.BINARY) or node.outputs[0].dtype != tf.float32:
+    if node.op not in traits.UNARY | traits.BROADCASTING or node.outputs[0].dtype != tf.float32:
         return False
     return all(value in scores or (value.shape is not None and value.shape[-1:] in ((), (1,))) for value in node.inputs)

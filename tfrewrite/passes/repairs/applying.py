@@ -152,7 +152,7 @@ class _Repairer:
     def _try(self, rule: Rule, node: Node) -> list[Node] | None:
         """The new nodes, or None if the graph is as it was."""
         b = RepairBuilder.at(self._module, node, self._folding, self._tracer, self._context)
-        with journal.transaction() as edits:
+        with b, journal.transaction() as edits:
             journal.remember(node, "op", "proto")
             try:
                 results = b.traced_rule(rule, node) if rule.is_traced else rule.apply(b, node, *node.inputs)

@@ -28,21 +28,8 @@ MOVING_OPS = frozenset(
 """They copy their elements, and compute nothing."""
 # These give the same bits whether they take an integer as signed or not.
 _SIGNLESS_OPS = MOVING_OPS | {
-    *(
-        "Add",
-        "AddV2",
-        "AddN",
-        "Sub",
-        "Mul",
-        "Neg",
-        "Square",
-        "SquaredDifference",
-        "BiasAdd",
-        "Equal",
-        "NotEqual",
-        "Where",
-        "Unique",
-    ),
+    *("Add", "AddV2", "AddN", "Sub", "Mul", "Neg", "Square", "SquaredDifference", "BiasAdd"),
+    *("Equal", "NotEqual", "Where", "Unique"),
     *("Sum", "Prod", "Cumsum", "Cumprod", "ScatterNd", "TensorScatterAdd", "MatMul", "BatchMatMul", "BatchMatMulV2"),
     *("SegmentSum", "UnsortedSegmentSum", "UnsortedSegmentProd", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert"),
 }

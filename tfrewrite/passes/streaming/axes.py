@@ -8,19 +8,8 @@ from typing import Any, NamedTuple
 
 from tfrewrite.ir import traits
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.support.words import words
 
-ELEMENTWISE = words(
-    """Abs Acos Acosh Add AddN AddV2 Angle Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Cast Ceil
-    CheckNumerics ClipByValue Complex ComplexAbs Conj Cos Cosh Div DivNoNan Elu Equal Erf Erfc Exp Expm1
-    FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars Floor FloorDiv FloorMod Greater GreaterEqual Imag Inv
-    IsFinite IsInf IsNan LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mod
-    Mul MulNoNan Neg NotEqual OnesLike Pow Real RealDiv Reciprocal Relu Relu6 Rint Round Rsqrt SelectV2 Selu
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square SquaredDifference Sub Tan Tanh TruncateDiv Xdivy Xlog1py
-    Xlogy ZerosLike"""
-) | frozenset(traits.PASS_THROUGH) - {"IdentityN"}
 RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
-REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "Any", "All", "ArgMax", "ArgMin")
 WINDOWS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D")
 PADS = ("Pad", "PadV2", "MirrorPad")
 _ALONG_LAST = ("Softmax", "LogSoftmax", "TopKV2", "LRN", "RFFT", "IRFFT", "FFT", "IFFT")
@@ -43,7 +32,7 @@ def axis_in_result(node: Node, place: int, axis: int, rank: int) -> int | None:
     def unless(is_mixed: object, result: int = axis) -> int | None:
         return None if is_mixed else result
 
-    if op in ELEMENTWISE or op == "LookupTableFindV2":
+    if op in traits.ELEMENTWISE or op == "LookupTableFindV2":
         return axis + result_rank - rank
     if op == "Select":
         return axis
@@ -67,7 +56,7 @@ def axis_in_result(node: Node, place: int, axis: int, rank: int) -> int | None:
         return _gather_axis(node, place, axis, rank, result_rank)
     if place:
         return None
-    if op in REDUCTIONS:
+    if op in traits.REDUCTIONS:
         reduced = set(named(1))
         return unless(
             axis in reduced or not node.inputs[1].fact.is_constant,

@@ -12,35 +12,35 @@ from tfrewrite.ir import calls
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Fact, is_static
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.passes.loops.writes import find_write
 from tfrewrite.passes.streaming import reads
 from tfrewrite.passes.streaming.axes import Place
 from tfrewrite.passes.streaming.state import LATER, UNBOUNDED, Streaming, refusal
 
 
-class Loop:
-    def __init__(self, s: Streaming, b: Builder, loop: Node) -> None:
-        self._s, self._b, self._loop = s, b, loop
-        self._condition, self._body = loop.bodies
+class FrameLoop:
+    def __init__(self, s: Streaming, b: Builder, loop: Loop) -> None:
+        self._s, self._b, self._loop, self._condition, self._body = s, b, loop, loop.condition, loop.body
         self._inner = b.inside(self._body)
         self._marks = {slot: s.frames[value] for slot, value in enumerate(loop.inputs) if value in s.frames}
         self._mark = next(iter(self._marks.values()))
         self._reads = {node: read for slot in self._marks for node, read in self._reads_of(slot)}
         firsts = {read.first for read in self._reads.values()}
         if firsts not in ({0}, {1}) or len({each.count for each in self._marks.values()}) > 1:
-            raise refusal(loop, f"it does not read each frame in its own step, so {LATER}")
+            raise refusal(loop.node, f"it does not read each frame in its own step, so {LATER}")
         self._first = firsts.pop()
         """1 for a scan without an initializer, which starts from the first frame."""
 
     def stream(self) -> None:
         loop, body = self._loop, self._body
-        changing = [slot for slot in range(len(loop.inputs)) if not calls.is_invariant(loop, slot)]
+        changing = [arg.index for arg in loop.variables]
         lists = [slot for slot in changing if loop.inputs[slot].dtype == tf.variant]
-        tests = [each for term in _terms(self._condition.results[0]) for each in self._tests_of(term)]
+        tests = [each for term in loop.terms for each in self._tests_of(term)]
         if tests and self._first:
-            raise refusal(loop, "it starts at the second frame and may stop early")
+            raise refusal(loop.node, "it starts at the second frame and may stop early")
         writes = {slot: self._write_of(slot, bool(tests)) for slot in lists}
-        counter = calls.add_variable(loop, self._b.constant(0), ())
+        counter = loop.add_variable(self._b.constant(0), ()).index
         body.exit.set_input(counter, self._inner.add(body.args[counter], 1))
         self._bound(counter, tests)
         for node, read in self._reads.items():
@@ -52,17 +52,17 @@ class Loop:
             if write := writes.get(slot):
                 self._write_at(slot, write, body.args[counter], skips)
             else:
-                self._s.final[loop.outputs[slot]] = loop
+                self._s.final[loop.outputs[slot]] = loop.node
         for slot, mark in self._marks.items():
             self._s.frames[loop.outputs[slot]] = mark
             for value in (self._condition.args[slot], loop.outputs[slot], *_aliases(body.args[slot])):
                 value.declared = None
-        self._b.infer(loop)
+        self._b.infer(loop.node)
 
     def _reads_of(self, slot: int) -> Iterator[tuple[Node, reads.Read]]:
         mark, argument = self._marks[slot], self._body.args[slot]
-        if not calls.is_invariant(self._loop, slot) or mark.history or not mark.is_plain:
-            raise refusal(self._loop, f"it takes the sequence as a whole, so {LATER}")
+        if not self._loop.is_invariant(slot) or mark.history or not mark.is_plain:
+            raise refusal(self._loop.node, f"it takes the sequence as a whole, so {LATER}")
         for node in [*reads.readers(self._condition.args[slot]), *reads.readers(argument)]:
             read = reads.read_by(node, argument)
             if node.op in ("Shape", "Size", "TensorListLength"):  # refused later, if anything still reads it
@@ -70,14 +70,14 @@ class Loop:
             if not read or read.axis != mark.axis:
                 raise refusal(node, f"it reads more than its step's own frame, so {LATER}")
             if read.step < 0:
-                raise refusal(self._loop, f"it runs backwards, so {LATER}")
+                raise refusal(self._loop.node, f"it runs backwards, so {LATER}")
             yield node, read
 
     def _tests_of(self, term: Value) -> Iterator[Value]:
         """What remains of one term of the condition, without the sequence's end."""
         read = reads.at_counter(term.node.inputs[0]) if term.node.op == "Less" and term.shape == () else None
         if not read or read.step < 0 or not isinstance(read.first, int):
-            yield from [term] if term.fact.scalar != 1 else []
+            yield from [term]
             return
         b = self._b.inside(self._condition)
         for limit in _least_of(term.node.inputs[1]):
@@ -86,7 +86,7 @@ class Loop:
                 continue
             is_fixed = self._s.has_any_length and limit not in self._s.varying and number < UNBOUNDED
             if is_fixed or number - read.first + self._first < self._mark.whole[self._mark.axis]:  # type: ignore[operator]
-                raise refusal(self._loop, "it stops before the last frame" + " of a long sequence" * is_fixed)
+                raise refusal(self._loop.node, "it stops before the last frame" + " of a long sequence" * is_fixed)
 
     def _bound(self, counter: int, tests: list[Value]) -> None:
         """A loop that has stopped stays so in later calls, since its variables no longer change."""
@@ -112,22 +112,22 @@ class Loop:
     def _carry(self, slot: int, skips: Value | None) -> None:
         initial, final = self._loop.inputs[slot], self._loop.outputs[slot]
         if not is_static(final.shape) or final.dtype in (tf.string, tf.resource):
-            raise refusal(self._loop, f"it carries {final.type}, and a state has numbers and a fixed size")
+            raise refusal(self._loop.node, f"it carries {final.type}, and a state has numbers and a fixed size")
         state, current = self._s.starting_at(self._b, initial)
         state.following = lambda _: final
-        self._loop.set_input(slot, current)
+        self._loop.node.set_input(slot, current)
         if skips:
             self._body.exit.set_input(slot, self._inner.select(skips, self._body.args[slot], self._body.results[slot]))
 
     def _write_of(self, slot: int, may_stop: bool) -> Node | None:
         """The node that writes a row for each frame. None for a list that only holds the last result."""
         write, node = find_write(self._loop, slot), self._body.results[slot].source().node
-        start = self._loop.inputs[slot].source().node
+        start = self._loop.maker(slot)
         if write and write.node and is_static(_row_of(write.node).shape):
             if self._first and start.op == "TensorListSetItem" and start.inputs[1].fact.scalar == 0:
                 start = start.inputs[0].source().node
             elif self._first:
-                raise refusal(self._loop, "it has no result for the first frame")
+                raise refusal(self._loop.node, "it has no result for the first frame")
             length = start.inputs[1].fact.scalar if start.op == "TensorListReserve" else None
             is_in_step = write.counter is not None and reads.at_counter(node.inputs[1]) == (0, self._first, 1)
             if is_in_step and length == self._mark.whole[self._mark.axis]:
@@ -135,16 +135,16 @@ class Loop:
         is_fixed = node.op == "TensorListSetItem" and node.inputs[1].fact.is_constant
         if is_fixed and reads.readers(self._body.args[slot]) == [node] and not may_stop:
             return None
-        raise refusal(self._loop, "it carries a list that is not one result for each frame")
+        raise refusal(self._loop.node, "it carries a list that is not one result for each frame")
 
     def _write_at(self, slot: int, node: Node, index: Value, skips: Value | None) -> None:
         row, b = _row_of(node), Builder.replacing(self._s.module, node)
         shape: Any = row.shape
         if skips:
-            first = _row_of(self._loop.inputs[slot].source().node)
+            first = _row_of(self._loop.maker(slot))
             row = b.select(skips, b.capture(self._s.first_call.get(first.source(), first)), row)
         rows = self._b.op("TensorListReserve", self._b.constant(shape), self._mark.count, element_dtype=row.dtype)
-        self._loop.set_input(slot, rows)
+        self._loop.node.set_input(slot, rows)
         self._body.args[slot].fact = Fact((), content=rows.fact.content)
         self._body.exit.set_input(slot, b.op("TensorListSetItem", self._body.args[slot], index, row))
         whole = (self._mark.whole[self._mark.axis], *shape)
@@ -157,11 +157,6 @@ def _row_of(write: Node) -> Value:
 
 def _aliases(value: Value) -> list[Value]:
     return [value, *(each for user in value.users if user.op == "Identity" for each in _aliases(user.outputs[0]))]
-
-
-def _terms(test: Value) -> list[Value]:
-    node = test.source().node
-    return [term for each in node.inputs for term in _terms(each)] if node.op == "LogicalAnd" else [test.source()]
 
 
 def _least_of(limit: Value) -> list[Value]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tfrewrite.ir.analysis import counters, slices
+from tfrewrite.ir.analysis import slices
 from tfrewrite.ir.facts import Symbol
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.passes.streaming import axes
 
 
@@ -18,9 +19,7 @@ class Read(NamedTuple):
 
 
 def readers(value: Value) -> list[Node]:
-    """Behind any Identity nodes."""
-    found = [each for user in value.users for each in (readers(user.outputs[0]) if user.op == "Identity" else [user])]
-    return [node for node in found if node is not value.body.exit]
+    return [node for node in dict.fromkeys(value.uses()) if node is not value.body.exit]
 
 
 def read_by(node: Node, argument: Value) -> Read | None:
@@ -40,8 +39,6 @@ def read_by(node: Node, argument: Value) -> Read | None:
 
 
 def at_counter(index: Value, axis: int = 0) -> Read | None:
-    (counter, offset), loop = counters.linear(index), index.body.owner
-    if loop is None or counter.node is not index.body.entry or counter.index not in counters.counter_steps(loop):
+    if not (loop := Loop.of(index.body.owner)) or not (counter := loop.counter(index)):
         return None
-    start = loop.inputs[counter.index].fact.scalar
-    return Read(axis, start + offset if isinstance(start, int) else None, counters.counter_steps(loop)[counter.index])
+    return Read(axis, counter.first if isinstance(counter.first, int) else None, counter.step)

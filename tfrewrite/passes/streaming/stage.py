@@ -11,6 +11,7 @@ from tfrewrite.ir import calls, copying, traits
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module, Port, Signature
 from tfrewrite.ir.stream import Stream
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
@@ -19,10 +20,10 @@ from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.control_flow import pinning
 from tfrewrite.passes.control_flow.branches import fold_known_branches
-from tfrewrite.passes.lists.presizing import presize_lists
+from tfrewrite.passes.loops.presizing import presize_lists
 from tfrewrite.passes.streaming import axes, frames, windows
 from tfrewrite.passes.streaming.axes import Place
-from tfrewrite.passes.streaming.loops import Loop
+from tfrewrite.passes.streaming.loops import FrameLoop
 from tfrewrite.passes.streaming.rolling import roll_up_frames
 from tfrewrite.passes.streaming.state import LATER, Frames, Streaming, refusal, resized
 from tfrewrite.passes.streaming.timing import find_timing
@@ -30,7 +31,7 @@ from tfrewrite.support.diagnostics import UsageError
 
 _ALONG_TIME: dict[str, Callable[[Streaming, Builder, Node, Frames], frames.Outcome]] = {
     **dict.fromkeys(axes.RESHAPES, frames.reshape),
-    **dict.fromkeys(axes.REDUCTIONS, frames.reduced),
+    **dict.fromkeys(traits.REDUCTIONS, frames.reduced),
     **dict.fromkeys(axes.PADS, windows.padded),
     **dict.fromkeys(axes.WINDOWS, windows.windowed),
     **dict.fromkeys(("Slice", "StridedSlice"), frames.sliced),
@@ -113,7 +114,7 @@ def _rebuild(s: Streaming, node: Node) -> None:
         raise refusal(node, f"it joins each frame with what {summary.origin} makes of all of them, so {LATER}")
     b = Builder.replacing(s.module, node)
     if calls.is_loop(node):
-        Loop(s, b, node).stream()
+        FrameLoop(s, b, Loop(node)).stream()
         return
     if not all(is_static(value.shape) for value in node.outputs[:1]):
         raise refusal(node, "the size of its result is known only at run time")

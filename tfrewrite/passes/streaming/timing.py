@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tfrewrite.ir import calls
+from tfrewrite.ir import traits
 from tfrewrite.ir.facts import Fact, is_static
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.settling import update_facts
 from tfrewrite.passes.control_flow import pinning
@@ -99,8 +100,8 @@ def _top(module: Module) -> list[Node]:
 
 
 def _loop_seeds(module: Module) -> Iterator[_Seed]:
-    for loop in filter(calls.is_loop, _top(module)):
-        for operand, argument in zip(loop.inputs, loop.bodies[1].args):
+    for loop in Loop.among(_top(module)):
+        for operand, argument in zip(loop.inputs, loop.body.args):
             for read in filter(None, (reads.read_by(node, argument) for node in reads.readers(argument))):
                 maker = operand.source().node
                 yield (maker.inputs[0] if maker.op == "TensorListFromTensor" else operand), read.axis
@@ -126,7 +127,7 @@ def _usual_seeds(module: Module) -> Iterator[_Seed]:
 def _late_seeds(module: Module, length: Any) -> Iterator[_Seed]:
     """An input, such as a mask, may join the frames behind the last loop."""
     ends = [module.tensor(port.tensor) for port in next(iter(module.signatures.values())).outputs.values()]
-    for value in [*ends, *(node.inputs[0] for node in _top(module) if node.op in axes.REDUCTIONS)]:
+    for value in [*ends, *(node.inputs[0] for node in _top(module) if node.op in traits.REDUCTIONS)]:
         if value.shape and value.shape.count(length) == 1:
             yield value, value.shape.index(length)
 

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir import calls, copying, traits
-from tfrewrite.ir.analysis import counters
 from tfrewrite.ir.analysis.inference import Inference
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.support.diagnostics import Blocker, Cause, ModelError, Refusal, Repair
@@ -34,18 +34,11 @@ def unroll(module: Module, context: Context) -> bool:
 
 
 def inline_single_steps(module: Module, context: Context) -> bool:
-    """A streaming model for one frame needs no loop."""
-    loops = [node for node in module.graph.ordered(module.roots()) if calls.is_loop(node) and _runs_once(node)]
+    """Replaces a loop of one trip by its body, as a streaming model for one frame has it."""
+    loops = [loop for loop in Loop.among(module.graph.ordered(module.roots())) if loop.trips == 1]
     for loop in loops:
-        copying.inline(loop, loop.bodies[1])
+        copying.inline(loop.node, loop.body)
     return bool(loops)
-
-
-def _runs_once(loop: Node) -> bool:
-    bounds, is_complete = counters.bounds(loop)
-    if not is_complete or len(bounds) != 1 or counters.counter_steps(loop)[bounds[0].slot] != 1:
-        return False
-    return (loop.inputs[bounds[0].slot].fact.scalar, bounds[0].offset, bounds[0].limit) == (0, 0, 1)
 
 
 class _Expansion:
@@ -89,20 +82,20 @@ class _Expansion:
     def _expand(self, node: Node, inputs: list[Value]) -> list[Value]:
         if calls.is_call(node):
             return self._write(node.bodies[0], inputs)
-        if calls.is_loop(node):
-            while self._goes_on(node, inputs):
-                inputs = self._write(node.bodies[1], inputs)
+        if loop := Loop.of(node):
+            while self._goes_on(loop, inputs):
+                inputs = self._write(loop.body, inputs)
             return inputs
         if inputs[0].fact.dims == () and isinstance(choice := inputs[0].fact.scalar, int):
             return self._write(node.bodies[0 if choice else 1], inputs[1:])
         return self._select(node, inputs[0], inputs[1:])
 
-    def _goes_on(self, loop: Node, variables: list[Value]) -> bool:
+    def _goes_on(self, loop: Loop, variables: list[Value]) -> bool:
         self._spend()
-        (test,) = self._write(loop.bodies[0], variables)
+        (test,) = self._write(loop.condition, variables)
         if not isinstance(test.fact.scalar, int):
             hint = "pin the length with --input_shapes, if it is a size; or drop --unroll"
-            raise _refusal(loop, "the number of its steps is known only at run time", hint)
+            raise _refusal(loop.node, "the number of its steps is known only at run time", hint)
         return bool(test.fact.scalar)
 
     def _select(self, node: Node, predicate: Value, operands: list[Value]) -> list[Value]:

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 import tensorflow as tf
 
+from tfrewrite.ir import traits
 from tfrewrite.ir.analysis import slices
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
@@ -16,12 +17,7 @@ from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
 
 RULES = RuleSet()
 
-_ELEMENTWISE = (
-    *("Selu", "Softsign", "Softplus", "Expm1", "Log1p", "IsNan", "IsFinite", "Reciprocal", "OnesLike", "SelectV2"),
-    *("Add", "AddV2", "Sub", "Mul", "Div", "RealDiv", "TruncateDiv", "FloorDiv", "FloorMod", "Pow", "Maximum"),
-    *("Minimum", "SquaredDifference", "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"),
-    *("LogicalAnd", "LogicalOr", "BitwiseXor", "RightShift", "DivNoNan"),
-)
+_ELEMENTWISE = sorted(op for op in traits.UNARY | traits.BROADCASTING if builtin_table.max_rank(op))
 _MAX_SELECTED_RANK = 5
 
 
