@@ -20,14 +20,14 @@ import numpy as np
 import tensorflow as tf
 
 import tfrewrite
-from tfrewrite.frontend.exporting import export_model
+from tfrewrite.frontend.exporter import export_model
 from tfrewrite.ir import calls, journal, traits
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.module import Module
 from tfrewrite.runtimes.runner import Rejection, Runner, answers_of
-from tfrewrite.verifying.verifier import hold_against
+from tfrewrite.verification.verifier import hold_against
 
 RNG = np.random.default_rng(0)
 W, TABLE = RNG.normal(size=(4, 4)).astype("f"), RNG.normal(size=(12, 4)).astype("f")

@@ -1,4 +1,4 @@
-"""Rewrites TensorFlow models so that their lists convert to builtin TFLite ops.
+"""Converts TensorFlow models, loops and dynamic shapes included, to builtin TFLite ops, and verifies the result.
 
 Only the names in `__all__` are public. TensorFlow is imported when one that needs it is first used.
 """

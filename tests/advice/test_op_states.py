@@ -7,7 +7,7 @@ import tfrewrite
 from tests.helpers import ROOT, LiteRunner, convert, floats, trace
 from tfrewrite.advice import op_states
 from tfrewrite.passes.repairs import builtin_table
-from tfrewrite.passes.repairs.rules import BUILTIN_FORMS
+from tfrewrite.passes.repairs.rules import BUILTIN_RULES
 
 ALLOWLIST = (ROOT / "docs" / "select_tf_ops.txt").read_text().split()
 
@@ -22,7 +22,7 @@ def test_page_gives_each_op_one_state():
     assert sorted([*converting, *repaired, *left]) == sorted(ALLOWLIST)
     assert all(map(builtin_table.converts, converting))
     assert not [op for op in left if not op_states.why_no_form(op)]
-    assert not {op for rule in BUILTIN_FORMS for op in rule.ops} & set(left)
+    assert not {op for rule in BUILTIN_RULES for op in rule.ops} & set(left)
 
 
 def test_each_reason_is_in_use():

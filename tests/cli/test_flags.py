@@ -77,7 +77,9 @@ def test_bad_flag(args, cause):
 )
 def test_any_flags_parse_or_are_a_usage_error(pairs):
     with contextlib.suppress(UsageError):
-        assert "input_arrays" in str(flags.parse(["m", *(f"--{name}={value}" for name, value in pairs)]).config)
+        config = flags.parse(["m", *(f"--{name}={value}" for name, value in pairs)]).config
+        given = dict(pairs).get("output_arrays", "")
+        assert all(name in given and name in str(config) for name in config.output_arrays)
 
 
 def test_every_flag_is_in_the_manual():

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import tfrewrite
 from tests.helpers import GraphRunner, LiteRunner, convert, trace
+from tests.helpers.rule_table import note_comparison
 
 
 def assert_forms(programs, *feeds, shapes=None, references=None, tolerance=2e-5):
@@ -31,3 +32,4 @@ def assert_forms(programs, *feeds, shapes=None, references=None, tolerance=2e-5)
         wanted, answers = original(**feed), converted(**feed)
         for name, old, new in zip(names, reference_config.output_arrays, traced[1].output_arrays, strict=True):
             np.testing.assert_allclose(answers[new], wanted[old], tolerance, tolerance, err_msg=name, strict=True)
+    note_comparison(2 * tolerance)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import trace
+from tests.helpers import assert_rewrites, trace
 from tests.helpers.repairs import assert_repairs
 from tests.helpers.running import GraphRunner, LiteRunner, convert
 
@@ -53,4 +53,5 @@ def assert_matches(ops, program, feeds, bad=(), shapes=None, pinned=(), error=No
             with pytest.raises(RuntimeError):
                 LiteRunner(flatbuffer)(**feeds[0] | change)
     for feed in pinned:
-        assert_repairs("", flattened, feed, shapes={name: np.shape(value) for name, value in feed.items()}, error=1e-5)
+        shapes = {name: np.shape(value) for name, value in feed.items()}
+        assert_rewrites(*trace(flattened, feed, shapes), [feed], rtol=5e-6, atol=5e-6)

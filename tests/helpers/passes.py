@@ -8,10 +8,10 @@ from tests.helpers.rewriting import trace
 from tfrewrite.cli.converter_flags import options_from
 from tfrewrite.driver.passes import context_for
 from tfrewrite.driver.plan import settle
-from tfrewrite.frontend.importer.importing import import_model
+from tfrewrite.frontend.importer.importer import import_model
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.printer import print_body
-from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.cleanup.fresh_facts import update_facts
 from tfrewrite.passes.context import Pass
 from tfrewrite.passes.runner import run_passes
 from tfrewrite.support.config.import_config import GraphImportConfig

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import tfrewrite
+from tests.helpers.rule_table import note_comparison
 from tests.helpers.running import GraphRunner, LiteRunner, convert
 
 
@@ -52,15 +53,22 @@ def assert_same(got, wanted, rtol=1e-5, atol=1e-5):
             np.testing.assert_array_equal(actual, expected, err_msg=name)
 
 
-def assert_rewrites(graph_def, config, feeds, litert=True, rtol=1e-5, atol=1e-5, result=None, **options):
-    """The result answers as the original does, and a second rewrite changes nothing. Returns the result."""
+def assert_rewrites(graph_def, config, feeds, litert=True, rtol=1e-5, atol=1e-5, result=None, errors=None, **options):
+    """The result answers as the original does, and a second rewrite changes nothing. Returns the result.
+
+    `errors` has tighter bounds for single outputs.
+    """
     result = result or tfrewrite.rewrite(graph_def, config, **options)
     original = GraphRunner(graph_def, config.output_arrays)
     runners = [GraphRunner(result.graph_def, config.output_arrays), *([LiteRunner(convert(result))] if litert else [])]
     for feed in feeds:
         wanted = original(**feed)
         for runner in runners:
-            assert_same(runner(**feed), wanted, rtol, atol)
+            answers = runner(**feed)
+            assert_same(answers, wanted, rtol, atol)
+            for name, error in (errors or {}).items():  # half each, since the two tolerances add up
+                assert_same({name: answers[name]}, {name: wanted[name]}, error / 2, error / 2)
+    note_comparison(rtol + atol)
     assert tfrewrite.rewrite(result.graph_def, config, **options).graph_def == result.graph_def
     return result
 

@@ -1,3 +1,4 @@
+import functools
 import tempfile
 from pathlib import Path
 
@@ -5,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from tfrewrite.frontend.formats import saving
+from tfrewrite.frontend.formats import model_writer
+from tfrewrite.support.tf_private.lite import converter_without_loading
 
 
 def tensor_name(name):
@@ -49,8 +51,10 @@ def convert_saved_model(path, key="serving_default"):
     return tf.lite.TFLiteConverter.from_saved_model(str(path), signature_keys=[key]).convert()
 
 
+@functools.lru_cache(maxsize=1)
 def convert(result):
     """In this process, and without the check and the verification that `result.save` would run."""
     with tempfile.TemporaryDirectory() as folder:
-        saving.save(result._candidate.model, Path(folder))
-        return convert_saved_model(folder)
+        model_writer.save(result._candidate.model, Path(folder))
+        converter = converter_without_loading(folder, ["serving_default"], {"serve"})
+        return converter.convert() if converter else convert_saved_model(folder)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tfrewrite
 from tests.helpers import GraphRunner, LiteRunner, convert, trace
-from tfrewrite.verifying.text import as_padded, as_strings
+from tfrewrite.verification.text import as_padded, as_strings
 
 
 def strings(values):

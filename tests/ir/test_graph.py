@@ -6,10 +6,10 @@ import tensorflow as tf
 from tests.helpers import TESTDATA
 from tests.helpers.passes import assert_prints, module_of, printed, run
 from tfrewrite import GraphImportConfig
-from tfrewrite.frontend.exporting import export_model
-from tfrewrite.frontend.formats import loading
-from tfrewrite.frontend.importer.importing import import_model
-from tfrewrite.ir import calls, copying, journal, verifier
+from tfrewrite.frontend.exporter import export_model
+from tfrewrite.frontend.formats import loader
+from tfrewrite.frontend.importer.importer import import_model
+from tfrewrite.ir import calls, clones, journal, verifier
 from tfrewrite.ir.analysis.inference import infer_shapes
 from tfrewrite.ir.builder import Builder
 
@@ -43,7 +43,7 @@ def test_a_value_is_captured_once_and_stays_invariant():
 
 def test_inlining_copies_the_callee():
     module = module_of(lambda x: tf.function(tf.sin)(x) + 1, x=[2])
-    assert copying.inline_calls(module.graph) and not any(node.bodies for node in module.walk())
+    assert clones.inline_calls(module.graph) and not any(node.bodies for node in module.walk())
     assert node_of(module, "Sin").origin.calls == ["PartitionedCall"]
 
 
@@ -111,7 +111,7 @@ def test_inference_and_the_writer_leave_the_graph_alone():
         ]
 
     config = GraphImportConfig.from_flags(input_shapes="1,4,3")
-    model = loading.load(TESTDATA / "lstm", config)
+    model = loader.load(TESTDATA / "lstm", config)
     module = import_model(model, config)
     before = structure()
     assert infer_shapes(module).specialised

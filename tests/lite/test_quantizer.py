@@ -14,7 +14,7 @@ from tfrewrite.lite.quantize.calibration import Spread
 from tfrewrite.runtimes import litert_runner
 from tfrewrite.support.config.quantization import Mode
 from tfrewrite.targets import micro, tflite
-from tfrewrite.verifying import measurement
+from tfrewrite.verification import measurement
 
 KINDS = ["int8", "int16x8"]
 LIMITS = {"int8": 0.06, "int16x8": 0.015}

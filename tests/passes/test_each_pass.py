@@ -11,10 +11,10 @@ from tfrewrite.passes.lists.stage import decide_lists, inline_calls_with_lists, 
 from tfrewrite.passes.litert import WORKAROUND_PASSES
 from tfrewrite.passes.litert.loop_results import separate_loop_results
 from tfrewrite.passes.litert.zero_buffers import hide_zero_buffers
-from tfrewrite.passes.loops.chunking import chunk_loops
-from tfrewrite.passes.loops.preparing import inline_calls_in_loops
-from tfrewrite.passes.repairs.applying import repair
-from tfrewrite.passes.repairs.narrowing import narrow_float64
+from tfrewrite.passes.loops.chunks import chunk_loops
+from tfrewrite.passes.loops.steps import inline_calls_in_loops
+from tfrewrite.passes.repairs.repairer import repair
+from tfrewrite.passes.whole_model.float64 import narrow_float64
 
 pytestmark = pytest.mark.quick
 INDEX = tf.TensorSpec([], tf.int32)

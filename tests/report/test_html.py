@@ -8,7 +8,7 @@ import tensorflow as tf
 from tests.helpers import TESTDATA
 from tests.helpers.command import run_cli, save_program
 from tfrewrite.report.findings import Findings, Outline
-from tfrewrite.report.html.folding import fold
+from tfrewrite.report.html.levels import fold
 from tfrewrite.report.html.page import render_html
 from tfrewrite.support.diagnostics import Blocker, Origin
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tests.helpers import trace
 from tests.helpers.command import counts, run_json, save_program
-from tfrewrite.frontend.importer.importing import import_model
+from tfrewrite.frontend.importer.importer import import_model
 from tfrewrite.ir import traits
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature

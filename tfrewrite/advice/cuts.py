@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from tfrewrite.ir import copying
+from tfrewrite.ir import clones
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.support.diagnostics import Origin
@@ -32,7 +32,7 @@ def cuts_around(module: Module, origins: Collection[Origin]) -> Iterator[Cut]:
     signature = next(iter(module.signatures.values()))
     outputs = lambda: [module.tensor(port.tensor) for port in signature.outputs.values()]  # noqa: E731
     # As the import flags do when they name a node inside a call.
-    copying.inline_calls(module.graph, module.graph.ordered(value.node for value in outputs()))
+    clones.inline_calls(module.graph, module.graph.ordered(value.node for value in outputs()))
     nodes = module.graph.ordered(value.node for value in outputs())
     inputs = {name: module.tensor(port.tensor) for name, port in signature.inputs.items()}
     cutter = _Cutter(nodes, {value.node for value in inputs.values()}, outputs())

@@ -8,10 +8,10 @@ from tfrewrite.ir import traits
 from tfrewrite.passes.legacy import array_rules
 from tfrewrite.passes.lists import rules as list_rules
 from tfrewrite.passes.repairs import builtin_table
-from tfrewrite.passes.repairs.rules import BUILTIN_FORMS
+from tfrewrite.passes.repairs.rules import BUILTIN_RULES
 from tfrewrite.support import tf_private
 
-_RULED = frozenset(op for rule in BUILTIN_FORMS for op in rule.ops)
+_RULED = BUILTIN_RULES.ops
 _ARRAY_OP = rf"TensorArray({'|'.join(array_rules.RULES)}|Close|)(V[23])?"
 # Passes replace these: control flow is raised, lists are lowered, and a table's contents go into its lookups.
 _LOWERED = (
@@ -49,7 +49,7 @@ _RETIRED = "TensorFlow has retired it, and a newer export of the model uses its 
 
 def is_repaired(op: str) -> bool:
     """Whether a rule or a pass gives it a builtin form, which it does not have as it is."""
-    is_lowered = op in list_rules.RULES or re.fullmatch(_LOWERED, op)
+    is_lowered = op in list_rules.LIST_OPS or re.fullmatch(_LOWERED, op)
     return bool(is_lowered or op in _RULED) and not builtin_table.converts(op)
 
 

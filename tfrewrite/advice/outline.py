@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfrewrite.driver import passes
 from tfrewrite.driver.outcome import Outcome
-from tfrewrite.ir import copying, traits
+from tfrewrite.ir import clones, traits
 from tfrewrite.ir.graph import Body, Node
 from tfrewrite.report.findings import Advice, Outline
 from tfrewrite.support.diagnostics import Origin
@@ -33,7 +33,7 @@ def outline(outcome: Outcome, advice: Advice) -> Outline:
         def ordered() -> list[Node]:
             return body.ordered([body.exit] if body.owner else module.roots([signature]))
 
-        copying.inline_calls(body, ordered())
+        clones.inline_calls(body, ordered())
         keys = {} if body.owner else {module.tensor(port.tensor).node: key for key, port in signature.inputs.items()}
         for node in ordered():
             inputs = list(dict.fromkeys(source for value in node.inputs for source in sources.get(value.node, ())))

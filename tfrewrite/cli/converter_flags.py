@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfrewrite.support.config import grammar
-from tfrewrite.support.config.declaring import flag, flags_of, parse_all, switch, text
+from tfrewrite.support.config.flag_fields import flag, flags_of, parse_all, switch, text
 from tfrewrite.support.config.options import Options, interface_type
 from tfrewrite.support.config.quantization import StatedRanges
 from tfrewrite.support.diagnostics import UsageError

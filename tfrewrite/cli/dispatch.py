@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from tfrewrite.cli.flags import Command
-from tfrewrite.frontend.formats import searching
+from tfrewrite.frontend.formats import folder_search
 from tfrewrite.report.findings import Findings
 from tfrewrite.support import progress
 from tfrewrite.support.isolation import jobs
@@ -35,7 +35,7 @@ def findings_for_all(command: Command) -> list[Findings]:
 def _models_in(path: str) -> list[str]:
     """A folder with no model in it stands for itself, so that it is reported."""
     folder = os.path.expanduser(path)
-    return (searching.find_models(folder) if os.path.isdir(folder) else []) or [path]
+    return (folder_search.find_models(folder) if os.path.isdir(folder) else []) or [path]
 
 
 def _check_many(models: list[str], command: Command) -> list[Findings]:

@@ -15,7 +15,7 @@ from tfrewrite.cli import converter_flags, flagfiles
 from tfrewrite.cli.converter_flags import ConverterFlags, RangeFlags
 from tfrewrite.frontend.formats.suffixes import Format, format_of, misleading_suffix
 from tfrewrite.report import FORMATS
-from tfrewrite.support.config.declaring import flag, flags_of, one_of, parse_all, path, switch, text
+from tfrewrite.support.config.flag_fields import flag, flags_of, one_of, parse_all, path, switch, text
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options, read_supported_ops
 from tfrewrite.support.diagnostics import UsageError, suggest

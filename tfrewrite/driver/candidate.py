@@ -10,15 +10,15 @@ from typing import Any
 
 from tfrewrite.driver import passes
 from tfrewrite.driver.plan import Plan
-from tfrewrite.frontend.exporting import export_model
-from tfrewrite.frontend.formats import loading, saving
+from tfrewrite.frontend.exporter import export_model
+from tfrewrite.frontend.formats import loader, model_writer
 from tfrewrite.frontend.formats.savers import with_saver
 from tfrewrite.ir.analysis.sizes import Limit, input_limits
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import Blocker, UsageError
-from tfrewrite.verifying import original
+from tfrewrite.verification import original
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        return saving.files_of(self.model)
+        return model_writer.files_of(self.model)
 
     def for_rewriting(self) -> Source:
         """With the saver that the converter needs. A check leaves that out, to show what the converter would do."""
@@ -56,7 +56,7 @@ def load(plan: Plan, model: Any) -> Source:
     """`model` is a path, a GraphDef, a ConcreteFunction or a Keras model."""
     label = os.fspath(model) if isinstance(model, str | os.PathLike) else f"<{type(model).__name__}>"
     progress.step("reading", progress.Stage.READING)
-    loaded = loading.load(model, plan.config, plan.options.time_limit)
+    loaded = loader.load(model, plan.config, plan.options.time_limit)
     source = Source(label, loaded if plan.can.many_signatures else _with_one_signature(loaded))
     return source.for_rewriting() if plan.rewrites else source
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tfrewrite.driver.plan import Plan, Verify
-from tfrewrite.frontend.formats import freezing, saving
+from tfrewrite.frontend.formats import frozen_graphs, model_writer
 from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.module import Signature
 from tfrewrite.lite import flatbuffer, passes
@@ -109,10 +109,10 @@ def _with_stated_ranges(plan: Plan, subject: Subject) -> Reply:
         subject.scratch / "frozen.pb",
         subject.scratch / "stated.tflite",
     )
-    model = freezing.freeze(subject.model) if subject.model.saved_model else subject.model
+    model = frozen_graphs.freeze(subject.model) if subject.model.saved_model else subject.model
     (signature,), (key,) = model.signatures.values(), subject.module.signatures
     if ranges and len(ranges.input_stats) != len(signature.inputs):
         raise UsageError(f"--mean_values takes a number for each input: {', '.join(signature.inputs)}.")
-    saving.write_graph_def(model.graph_def, graph_def)
+    model_writer.write_graph_def(model.graph_def, graph_def)
     arguments = graph_def, key, signature, ranges, plan.options.quantize, output
     return ask("the converter", tf1_converter.convert, *arguments, seconds=plan.options.time_limit)

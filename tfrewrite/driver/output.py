@@ -9,7 +9,7 @@ from tfrewrite.driver.candidate import Candidate
 from tfrewrite.driver.findings import device_of
 from tfrewrite.driver.outcome import Outcome
 from tfrewrite.driver.plan import Plan
-from tfrewrite.frontend.formats import destinations, freezing, saving
+from tfrewrite.frontend.formats import destinations, frozen_graphs, model_writer
 from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.lite import c_array
 from tfrewrite.support import progress
@@ -47,7 +47,9 @@ def write_model(plan: Plan, candidate: Candidate) -> None:
     progress.step("writing", progress.Stage.WRITING)
     model = candidate.model
     is_frozen = model.saved_model and plan.format is Format.GRAPH_DEF
-    saving.save(freezing.freeze(model) if is_frozen else model, plan.path, [*plan.reads, *saving.files_of(model)])
+    model_writer.save(
+        frozen_graphs.freeze(model) if is_frozen else model, plan.path, [*plan.reads, *model_writer.files_of(model)]
+    )
 
 
 def _c_texts(outcome: Outcome, file: Path) -> tuple[bytes, bytes]:

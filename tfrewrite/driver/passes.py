@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tfrewrite.driver.plan import Plan
-from tfrewrite.frontend.exporting import finish
-from tfrewrite.frontend.formats import destinations, saving
-from tfrewrite.frontend.importer.importing import import_model
+from tfrewrite.frontend.exporter import finish
+from tfrewrite.frontend.formats import destinations, model_writer
+from tfrewrite.frontend.importer.importer import import_model
 from tfrewrite.ir.analysis.tables import Tables
 from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.model import Model
@@ -21,8 +21,8 @@ from tfrewrite.passes.cleanup.randomness import note_random_nodes
 from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context, Pass
 from tfrewrite.passes.control_flow.branches import cases_to_ifs, fold_constant_branches
-from tfrewrite.passes.control_flow.pinning import pin_batch
-from tfrewrite.passes.control_flow.validating import validate_shapes
+from tfrewrite.passes.control_flow.fixed_batch import pin_batch
+from tfrewrite.passes.control_flow.shape_check import validate_shapes
 from tfrewrite.passes.legacy import upgrade_legacy
 from tfrewrite.passes.lists.constants import expand_list_constants
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
@@ -34,25 +34,25 @@ from tfrewrite.passes.litert.random_seeds import unseed_random_ops
 from tfrewrite.passes.loops.attention import read_caches
 from tfrewrite.passes.loops.backward import trim_backward_steps
 from tfrewrite.passes.loops.caches import grow_caches
-from tfrewrite.passes.loops.chunking import chunk_long_chunks, chunk_loops
-from tfrewrite.passes.loops.merging import merge_loops
-from tfrewrite.passes.loops.preparing import inline_calls_in_loops, simplify_steps
-from tfrewrite.passes.loops.presizing import presize_lists
-from tfrewrite.passes.loops.settling import settle_batches
+from tfrewrite.passes.loops.chunks import chunk_long_chunks, chunk_loops
+from tfrewrite.passes.loops.common_batch import settle_batches
+from tfrewrite.passes.loops.final_sizes import presize_lists
+from tfrewrite.passes.loops.parallel_loops import merge_loops
+from tfrewrite.passes.loops.steps import inline_calls_in_loops, simplify_steps
 from tfrewrite.passes.loops.tapes import replay_tapes
-from tfrewrite.passes.repairs.applying import guard, repair, repair_before_lists, repair_last
-from tfrewrite.passes.repairs.narrowing import narrow_float64
-from tfrewrite.passes.repairs.replacements import apply_replacements, replace_what_cannot_run
+from tfrewrite.passes.repairs.repairer import guard, repair, repair_before_lists, repair_last
 from tfrewrite.passes.repairs.rules.complex_values import inline_complex_calls
-from tfrewrite.passes.repairs.twin_variables import read_restored_twins
-from tfrewrite.passes.repairs.unused_tables import release_tables
 from tfrewrite.passes.rule import RuleSet
 from tfrewrite.passes.runner import run_passes
 from tfrewrite.passes.stablehlo import refine_modules
 from tfrewrite.passes.streaming.stage import stream
 from tfrewrite.passes.text.stage import lower_text
-from tfrewrite.passes.unrolling.expanding import inline_single_steps, unroll
 from tfrewrite.passes.unrolling.rows import split_rows
+from tfrewrite.passes.unrolling.unroller import inline_single_steps, unroll
+from tfrewrite.passes.whole_model.duplicate_variables import read_restored_duplicates
+from tfrewrite.passes.whole_model.float64 import narrow_float64
+from tfrewrite.passes.whole_model.replacements import apply_replacements, replace_what_cannot_run
+from tfrewrite.passes.whole_model.unused_tables import release_tables
 from tfrewrite.support import progress
 from tfrewrite.support.config.user_functions import load
 
@@ -89,7 +89,7 @@ PASSES = (
     _NOTE_RANDOM,
     Pass(apply_replacements, when=lambda context: context.options.replacements),
     Pass(refine_modules, keeps_facts=True),
-    Pass(read_restored_twins, keeps_facts=True),
+    Pass(read_restored_duplicates, keeps_facts=True),
     Pass(unwrap_ragged_rows),
     Pass(unseed_random_ops, when=_repairs),
     Pass(repair_before_lists, when=_repairs),
@@ -125,7 +125,7 @@ PASSES = (
 """The target's own passes follow."""
 
 _TO_RUN_IN_TENSORFLOW = (
-    *(each for each in PASSES if each.run in (upgrade_legacy, validate_shapes, read_restored_twins)),
+    *(each for each in PASSES if each.run in (upgrade_legacy, validate_shapes, read_restored_duplicates)),
     Pass(replace_what_cannot_run, when=lambda context: context.options.replacements),
 )
 _FOR_TRACED_RULES = (inline_calls_with_lists, cases_to_ifs, decide_lists, chunk_loops, chunk_long_chunks, lower_lists)
@@ -134,10 +134,12 @@ _FOR_TRACED_RULES = (inline_calls_with_lists, cases_to_ifs, decide_lists, chunk_
 def imported(model: Model, plan: Plan) -> Module:
     """The model as it is, but for what the import flags say. It is a fresh module, which the caller may use up."""
     module = _import(model, plan)
-    # A cut drops the object graph, through which alone TensorFlow restores both twins.
-    twins = Pass(read_restored_twins, when=lambda _: module.has_new_interface, keeps_facts=True)
+    # A cut drops the object graph, through which alone TensorFlow restores both duplicates.
+    duplicates = Pass(read_restored_duplicates, when=lambda _: module.has_new_interface, keeps_facts=True)
     run_passes(
-        module, [_PIN_BATCH, Pass(validate_shapes, keeps_facts=True), _NOTE_RANDOM, twins], context_for(model, plan)
+        module,
+        [_PIN_BATCH, Pass(validate_shapes, keeps_facts=True), _NOTE_RANDOM, duplicates],
+        context_for(model, plan),
     )
     finish(module)
     return module
@@ -163,7 +165,12 @@ def raised(model: Model, plan: Plan) -> Module:
 def rewrite(model: Model, plan: Plan) -> Module:
     with _without_collection():
         module = _import(model, plan)
-        _run(module, (*PASSES, *plan.target.passes), context_for(model, plan), [*saving.files_of(model), *plan.reads])
+        _run(
+            module,
+            (*PASSES, *plan.target.passes),
+            context_for(model, plan),
+            [*model_writer.files_of(model), *plan.reads],
+        )
         finish(module)
     return module
 

@@ -12,7 +12,7 @@ from tfrewrite.driver import passes
 from tfrewrite.driver.candidate import Candidate, Source
 from tfrewrite.driver.outcome import Build, RealInputs
 from tfrewrite.driver.plan import Plan, Verify
-from tfrewrite.frontend.exporting import export_model
+from tfrewrite.frontend.exporter import export_model
 from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.ir.model import Model
 from tfrewrite.report.findings import Quantization, Verification
@@ -22,9 +22,9 @@ from tfrewrite.support import progress
 from tfrewrite.support.accuracy import Loss
 from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.targets.common.subject import Subject
-from tfrewrite.verifying import examples, given, measurement, verifier
-from tfrewrite.verifying.adapter import Adapter
-from tfrewrite.verifying.reference import Original
+from tfrewrite.verification import examples, given, measurement, verifier
+from tfrewrite.verification.adapter import Adapter
+from tfrewrite.verification.reference import Original
 
 _MAX_MEASURED = 200
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -23,8 +23,10 @@ EDITED: Any = object()
 _Apply = TypeVar("_Apply", bound=Callable[..., Any])
 
 
-class Declined(Exception):
-    """The node needs a repair that the rule cannot give. The message ends the sentence of a warning."""
+def has_plain_operands(node: Node) -> bool:
+    """Whether Gather and Concat have kernels for the types of all its inputs."""
+    lacking = (tf.string, tf.float64, tf.complex64, tf.complex128, tf.variant, tf.resource)
+    return not any(value.dtype in lacking for value in node.inputs)
 
 
 class Stage(Enum):
@@ -43,23 +45,27 @@ class Stage(Enum):
 class Rule:
     name: str
     ops: tuple[str, ...]
-    action: str
     apply: Callable[..., Any]
     """Takes a builder, the node and its inputs. Returns the new outputs, EDITED, or None if nothing is wrong."""
-    error: float
+    action: str = ""
+    """For the report."""
+    error: float = 0.0
     """The bound on |result - original| / max(1, |original|). 0 is exact."""
-    types: Collection[tf.DType] | None
-    stage: Stage
+    types: Collection[tf.DType] | None = None
+    """The rule sees only nodes that read or make one of these."""
+    stage: Stage = Stage.AFTER_LISTS
     when: str = ""
     """For the manual: which nodes it fires on, and what it cannot cover."""
-    is_traced: bool = False
+    traced: bool = False
     """Whether `apply` is a plain TensorFlow function of the op's operands and attributes."""
     only_if: Callable[[Node], bool] | None = None
     """A quick look at the node, before any work is done for it."""
-    is_guarded: bool = False
+    guarded: bool = False
     """Whether its new nodes get guards, as the user's own do. Otherwise it minds NaN and infinity itself."""
     needed_if: Callable[[Node, FloatBounds], bool] | None = None
-    """For a guard: whether the node may meet a value that its builtin gets wrong."""
+    """Makes the rule a guard. It tells whether the node may meet a value that its builtin gets wrong."""
+    constants: Mapping[int, str] = field(default_factory=dict)
+    """For a rule on text: the operands that must be constant, with their names. They come as Python values."""
 
     def takes(self, node: Node) -> bool:
         has_type = self.types is None or any(value.dtype in self.types for value in (*node.inputs, *node.outputs))
@@ -69,10 +75,10 @@ class Rule:
 class RuleSet:
     """Rules for one op are tried in the order in which they joined the set."""
 
-    def __init__(self, rules: Iterable[Rule] = (), guarded: bool = False) -> None:
-        """`guarded` is the default for the rules that are added later."""
+    def __init__(self, rules: Iterable[Rule] = (), **defaults: Any) -> None:
+        """`defaults` are fields of `Rule`, for the rules that are added later."""
         self._rules = {rule.name: rule for rule in rules}
-        self._is_guarded = guarded
+        self._defaults = defaults
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self._rules.values())
@@ -89,33 +95,22 @@ class RuleSet:
     def at(self, stage: Stage) -> RuleSet:
         return RuleSet(rule for rule in self if rule.stage is stage)
 
-    def add(
-        self,
-        *ops: str,
-        action: str,
-        when: str = "",
-        error: float = 0.0,
-        types: Collection[tf.DType] | None = None,
-        stage: Stage = Stage.AFTER_LISTS,
-        traced: bool = False,
-        only_if: Callable[[Node], bool] | None = None,
-        guarded: bool | None = None,
-        needed_if: Callable[[Node, FloatBounds], bool] | None = None,
-    ) -> Callable[[_Apply], _Apply]:
-        """A decorator. `action` is for the report. With `types`, the rule sees only nodes that read or make one.
+    @property
+    def ops(self) -> set[str]:
+        return {op for rule in self for op in rule.ops}
 
-        With `needed_if` the rule is a guard, and has that stage.
-        """
-        stage = Stage.GUARDS if needed_if else stage
-        is_guarded = self._is_guarded if guarded is None else guarded
+    def first_for(self, op: str) -> Rule:
+        return next(rule for rule in self if op in rule.ops)
+
+    def add(self, *ops: str, **fields: Any) -> Callable[[_Apply], _Apply]:
+        """A decorator that makes its function the rule for these ops. `fields` are those of `Rule`."""
+        fields = {**self._defaults, **fields, **({"stage": Stage.GUARDS} if "needed_if" in fields else {})}
 
         def enter(apply: _Apply) -> _Apply:
             name = f"{apply.__module__.rpartition('.')[2]}.{apply.__name__}"
             if name in self._rules:
                 raise ValueError(f"Two rules are called {name}.")
-            self._rules[name] = Rule(
-                name, ops, action, apply, error, types, stage, when, traced, only_if, is_guarded, needed_if
-            )
+            self._rules[name] = Rule(name, ops, apply, **fields)
             return apply
 
         return enter

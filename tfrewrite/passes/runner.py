@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from tfrewrite.ir import verifier
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
-from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.cleanup.fresh_facts import update_facts
 from tfrewrite.passes.context import Context, Pass
 
 AfterPass = Callable[[Pass, bool, float], object]

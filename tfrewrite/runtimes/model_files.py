@@ -12,7 +12,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
-from tfrewrite.frontend.formats import saving
+from tfrewrite.frontend.formats import model_writer
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
@@ -43,9 +43,9 @@ def write_files(
     """A GraphDef is wrapped in a SavedModel, which gives it a signature, unless `as_graph_def`."""
     path = Path(tempfile.mkdtemp(dir=scratch), "model")
     if as_graph_def and not model.saved_model:
-        saving.write_graph_def(model.graph_def, path)
+        model_writer.write_graph_def(model.graph_def, path)
         return ModelFiles(str(path), None, model.signatures, custom_ops)
-    saving.write_saved_model(without_foreign_specs(model), path, link_files=True)
+    model_writer.write_saved_model(without_foreign_specs(model), path, link_files=True)
     if not model.saved_model:
         return ModelFiles(str(path), ("serve",), model.signatures, custom_ops)
     meta_graph = model.saved_model.meta_graph

@@ -163,3 +163,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def first_line(error: object, limit: int = 300) -> str:
     line = next(iter(str(error).strip().splitlines()), type(error).__name__)
     return line if len(line) <= limit else line[:limit] + "..."
+
+
+class Declined(Exception):
+    """The node needs a repair that the rule cannot give. The message ends the sentence of a warning."""

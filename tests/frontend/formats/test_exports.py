@@ -10,7 +10,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tfrewrite
 from tests.helpers import LiteRunner, assert_same, convert, convert_saved_model, floats, run_saved_model
 from tests.helpers.command import run_json
-from tfrewrite.frontend.formats import saving
+from tfrewrite.frontend.formats import model_writer
 
 v1 = tf.compat.v1
 
@@ -61,7 +61,7 @@ def test_custom_gradient(tmp_path, is_attribute):
     function = tf.function(lambda x: {"y": tf.scan(tf.add, tf.nn.silu(tf.atan(x)))}, [tf.TensorSpec([None, 2])])
     root.function = function if is_attribute else None
     tf.saved_model.save(root, tmp_path / "m", signatures=function)
-    saving.save(tfrewrite.rewrite(tmp_path / "m")._candidate.model, tmp_path / "result")
+    model_writer.save(tfrewrite.rewrite(tmp_path / "m")._candidate.model, tmp_path / "result")
     for answer in (
         *run_saved_model(tmp_path / "result", [feed]),
         LiteRunner(convert_saved_model(tmp_path / "result"))(**feed),

@@ -226,7 +226,7 @@ def test_loop_that_assigns_a_reference_stays():
 
 
 def test_conds_nested_beyond_the_limit_still_run(monkeypatch):
-    monkeypatch.setattr("tfrewrite.passes.legacy.raising.MAX_NESTING", 2)
+    monkeypatch.setattr("tfrewrite.passes.legacy.functional_form.MAX_NESTING", 2)
     graph_def, config = build(
         lambda x, n: v1.case([(tf.equal(n, k), lambda k=k: x + k) for k in (0, 1, 5, 2)], default=lambda: x), FEEDS[0]
     )

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tests.helpers import ROOT
 from tfrewrite.ir.analysis.contents import SET_ROWS
 from tfrewrite.passes.lists import carriers
-from tfrewrite.passes.lists.rules import RULES
+from tfrewrite.passes.lists.rules import LIST_OPS
 
 
 def table(heading):
@@ -18,11 +18,11 @@ def table(heading):
 
 
 def test_op_table_names_exactly_the_ops_with_a_rule():
-    assert set(table("Ops")) == set(RULES) - {SET_ROWS}
+    assert set(table("Ops")) == LIST_OPS - {SET_ROWS}
 
 
 def test_every_list_op_of_tensorflow_has_a_rule():
-    assert {op for op in dir(tf.raw_ops) if "TensorList" in op} <= set(RULES)
+    assert {op for op in dir(tf.raw_ops) if "TensorList" in op} <= LIST_OPS
 
 
 def test_carriers():

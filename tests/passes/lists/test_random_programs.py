@@ -5,12 +5,12 @@ import zlib
 from collections import Counter
 
 import tensorflow as tf
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import HealthCheck, given, seed, settings
 
 import tfrewrite
 from tests.helpers import GraphRunner, LiteRunner, assert_same, convert, trace
 from tests.helpers.programs import programs
-from tfrewrite.passes.loops import attention, batching, chunking
+from tfrewrite.passes.loops import attention, chunks, independent_trips
 
 COUNT = int(os.environ.get("TFREWRITE_PROGRAMS", "25"))
 
@@ -48,11 +48,11 @@ def assert_agrees(graph_def, config, answers, turn, tally):
 
 
 def test_random_programs_answer_as_the_original(monkeypatch):
-    monkeypatch.setattr(chunking, "MIN_CHUNK", 2)  # so that short lists end on both sides of a chunk's edge
-    monkeypatch.setattr(chunking, "LONG_CHUNK", 3)
-    monkeypatch.setattr(chunking, "WIDE_ROW", 2)
+    monkeypatch.setattr(chunks, "MIN_CHUNK", 2)  # so that short lists end on both sides of a chunk's edge
+    monkeypatch.setattr(chunks, "LONG_CHUNK", 3)
+    monkeypatch.setattr(chunks, "WIDE_ROW", 2)
     monkeypatch.setattr(attention, "WIDE_ROW", 2)
-    monkeypatch.setattr(batching, "BLOCK_ELEMENTS", 4)
+    monkeypatch.setattr(independent_trips, "BLOCK_ELEMENTS", 4)
     tally = Counter()
 
     @seed(int(os.environ.get("TFREWRITE_SEED", "0")))
@@ -61,7 +61,6 @@ def test_random_programs_answer_as_the_original(monkeypatch):
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
-        phases=[Phase.generate],
     )
     @given(programs)
     def check(program):

@@ -78,9 +78,7 @@ def test_fault_is_repaired(name):
     assert_rewrites(*trace(program, feeds[0], shapes), feeds)
 
 
-@pytest.mark.parametrize(
-    "name", ["restacked", "grows from no row", "normalized as a whole", "shifted product", "tiled before a sum"]
-)
+@pytest.mark.parametrize("name", FAULTS)
 def test_stock_converter_still_has_the_fault(name):
     program, feeds, shapes = FAULTS[name]
     assert not tfrewrite.check(*trace(program, feeds[0], shapes), verify_inputs=feeds).ok

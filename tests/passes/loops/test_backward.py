@@ -11,7 +11,7 @@ from tests.helpers import LiteRunner, assert_fails_alike, assert_lowers, assert_
 from tests.helpers import lists as L
 from tests.helpers.passes import module_of, ops_of, run
 from tests.helpers.repairs import examples
-from tfrewrite.passes.loops import chunking
+from tfrewrite.passes.loops import chunks
 from tfrewrite.passes.loops.backward import trim_backward_steps
 from tfrewrite.passes.loops.tapes import replay_tapes
 
@@ -29,7 +29,7 @@ CELLS = [  # each takes the state, the step, and the sequence as a tensor and as
 
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
-    monkeypatch.setattr(chunking, "MIN_CHUNK", 2)
+    monkeypatch.setattr(chunks, "MIN_CHUNK", 2)
 
 
 def saliency(cells, first=0, direction=1):

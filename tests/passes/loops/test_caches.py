@@ -7,14 +7,14 @@ import tensorflow as tf
 from tests.helpers import LiteRunner, assert_lowers, assert_rewrites, assert_same, convert, floats, ops_in, trace
 from tests.helpers import lists as L
 from tfrewrite import rewrite
-from tfrewrite.passes.loops import attention, chunking, windows
+from tfrewrite.passes.loops import attention, chunks, windows
 
 OPEN_LENGTH = {"x": [None, 2, 3]}
 
 
 @pytest.fixture
 def short_chunks(monkeypatch):
-    monkeypatch.setattr(chunking, "MIN_CHUNK", 4)
+    monkeypatch.setattr(chunks, "MIN_CHUNK", 4)
     monkeypatch.setattr(attention, "WIDE_ROW", 3)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.helpers import assert_fails_alike, assert_lowers, floats, ints, ops_in
 from tests.helpers import lists as L
 from tests.helpers.repairs import examples
-from tfrewrite.passes.loops import batching, chunking
+from tfrewrite.passes.loops import chunks, independent_trips
 
 SQUARE, TABLE = floats(3, 3) / 2, floats(5, 3)
 LENGTHS = [1, 3, 4, 5, 9]
@@ -17,8 +17,8 @@ LENGTHS = [1, 3, 4, 5, 9]
 
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
-    monkeypatch.setattr(chunking, "MIN_CHUNK", 4)
-    monkeypatch.setattr(batching, "BLOCK_ELEMENTS", 1)
+    monkeypatch.setattr(chunks, "MIN_CHUNK", 4)
+    monkeypatch.setattr(independent_trips, "BLOCK_ELEMENTS", 1)
 
 
 def lowered(program, feeds, shapes, **options):
@@ -126,7 +126,7 @@ def test_light_steps_with_wide_rows_are_nested_twice(length, feeds, monkeypatch)
     def program(x):
         return recurrence(x, (1, 2)), recurrence(x, (-1, 1))
 
-    monkeypatch.setattr(chunking, "LONG_CHUNK", 10)
+    monkeypatch.setattr(chunks, "LONG_CHUNK", 10)
     assert lowered(program, [{"x": floats(n, 16)} for n in feeds], {"x": [length, 16]})["loops"] == 6
 
 

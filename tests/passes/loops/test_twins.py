@@ -11,7 +11,7 @@ import tfrewrite
 from tests.helpers import LiteRunner, assert_lowers, assert_same, convert, floats, ops_in
 from tests.helpers import lists as L
 from tests.helpers.repairs import examples
-from tfrewrite.passes.loops import chunking, twins
+from tfrewrite.passes.loops import chunks, twins
 
 SQUARE = floats(4, 4) / 2
 SIZES = ((1, 1), (2, 2), (7, 1), (8, 3), (19, 2), (3, 0), (0, 2))  # steps, and batch
@@ -28,7 +28,7 @@ CELLS = [  # each takes the two states, the input row and a number that differs 
 def joined(monkeypatch):
     """The loops whose cells were joined."""
     loops, join = [], twins.Twins.join
-    monkeypatch.setattr(chunking, "MIN_CHUNK", 2)
+    monkeypatch.setattr(chunks, "MIN_CHUNK", 2)
     monkeypatch.setattr(twins.Twins, "join", lambda self, *args: loops.append(self) or join(self, *args))
     return loops
 

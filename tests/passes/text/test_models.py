@@ -10,9 +10,9 @@ import tfrewrite
 from tests.helpers import LiteRunner, assert_same, convert, convert_saved_model, ops_in, run_saved_model, trace
 from tests.helpers.command import counts, run_json, save_program
 from tests.helpers.text import as_bytes, strings
-from tfrewrite.passes.rule import Declined
-from tfrewrite.passes.text.forms import patterns
-from tfrewrite.verifying import text as verified_text
+from tfrewrite.passes.text.rules import patterns
+from tfrewrite.support.diagnostics import Declined
+from tfrewrite.verification import text as verified_text
 
 TEXT = tf.TensorSpec([None], tf.string)
 CORPUS = ["The cat sat on the mat.", "the dog, the cat!", "Un été à Paris", "a b c d"]

@@ -6,7 +6,7 @@ import tfrewrite
 from tests.helpers import assert_rewrites, assert_same, convert, ints, ops_in, run_saved_model, trace
 from tests.helpers.command import save_program
 from tests.helpers.devices import fixed, normal, program_of
-from tfrewrite.passes.unrolling import expanding
+from tfrewrite.passes.unrolling import unroller
 
 W = normal(4, 12)
 
@@ -100,6 +100,6 @@ def test_limit_ends_a_loop_without_end(step, monkeypatch):
     def program(x):
         return tf.while_loop(lambda _: True, lambda y: [step(y)], [x])[0]
 
-    monkeypatch.setattr(expanding, "MAX_OPS", 50)
+    monkeypatch.setattr(unroller, "MAX_OPS", 50)
     with pytest.raises(tfrewrite.ModelError, match="limit of 50 ops"):
         tfrewrite.rewrite(*trace(program, {"x": np.float32(1)}), unroll=True)

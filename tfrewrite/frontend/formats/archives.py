@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from backports import tarfile  # the standard one has no `filter` before Python 3.10.12 and 3.11.4
 
-from tfrewrite.frontend.formats import searching
+from tfrewrite.frontend.formats import folder_search
 from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import ModelError, first_line
 
@@ -40,7 +40,7 @@ def unpack(archive: Path, folder: Path) -> tuple[Path, str | None]:
                 tarred.extractall(folder, _within_limits(archive, tarred), filter="data")
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, KeyError) as error:
         raise ModelError(f"'{archive}' is no sound .zip or .tar.gz file: {first_line(error).rstrip('.:')}.") from None
-    models = [Path(each) for each in searching.find_models(str(folder))]
+    models = [Path(each) for each in folder_search.find_models(str(folder))]
     names = ", ".join(str(each.relative_to(folder)) for each in models[:8])
     saved = [each for each in models if each.is_dir()]
     if not models:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import filelock
 
-from tfrewrite.frontend.formats import replacing, searching
+from tfrewrite.frontend.formats import folder_search, folder_swap
 from tfrewrite.support.diagnostics import UsageError
 
 SIGNED = "Written by tfrewrite."
@@ -44,7 +44,7 @@ def check_folder(path: Path, reads: Iterable[Path]) -> None:
         if target.is_dir():
             # Another writer may be between the old model's going and the new one's coming, or was killed there.
             names = [name.lower() for name in os.listdir(target)]
-            if names and not any(name.startswith(_HIDDEN) or name in searching.SAVED_MODEL_FILES for name in names):
+            if names and not any(name.startswith(_HIDDEN) or name in folder_search.SAVED_MODEL_FILES for name in names):
                 raise UsageError(f"The output '{path}' is a folder that holds other files, so it is not replaced.")
         elif target.exists():
             raise UsageError(f"The output '{path}' is a file, and a SavedModel is a folder.")
@@ -87,18 +87,18 @@ def new_saved_model(path: Path, reads: Sequence[Path]) -> Iterator[Path]:
         yield scratch / "new"
         _flush(scratch / "new")
         with _turn(target):
-            _move_all(replacing.plan_moves(scratch / "new", target, scratch))
+            _move_all(folder_swap.plan_moves(scratch / "new", target, scratch))
 
 
 def _checked(path: Path, reads: Iterable[Path]) -> Path:
     """The real path of an output that endangers nothing which the run reads."""
     target = Path(os.path.realpath(path))
-    has_model = target.is_dir() and searching.saved_model_file(target)
+    has_model = target.is_dir() and folder_search.saved_model_file(target)
     for used in reads:
         real = Path(os.path.realpath(used))
         holds_it = _is_within(real, target)
         if holds_it and has_model and real.is_file():  # of such a folder, only the old model's own files go
-            holds_it = any(_is_within(real, part) for part in replacing.parts_of_model(target))
+            holds_it = any(_is_within(real, part) for part in folder_swap.parts_of_model(target))
         if holds_it or _is_within(target, real):
             raise UsageError(f"The output '{path}' would overwrite the input '{used}'. Choose another path.")
     parent = target if target.is_dir() else next(each for each in target.parents if each.exists())

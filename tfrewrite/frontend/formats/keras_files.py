@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from tfrewrite.frontend.formats import in_memory, searching
+from tfrewrite.frontend.formats import folder_search, in_memory
 from tfrewrite.support import progress, scratch
 from tfrewrite.support.diagnostics import ModelError, first_line
 from tfrewrite.support.isolation import jobs
@@ -24,7 +24,7 @@ _NEEDS_ITS_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper")
 def suffix_of(path: Path) -> str | None:
     """The suffix by which Keras would know this content, if it is Keras's."""
     if not path.is_file():
-        return "" if searching.is_unpacked_keras(path) else None
+        return "" if folder_search.is_unpacked_keras(path) else None
     with path.open("rb") as stream:
         start = stream.read(len(_HDF5_START))
     if start.startswith(b"PK"):

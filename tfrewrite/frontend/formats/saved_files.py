@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 
-from tfrewrite.frontend.formats import recognising, searching
+from tfrewrite.frontend.formats import folder_search, wrong_files
 from tfrewrite.ir import traits
 from tfrewrite.ir.analysis.variables import OBJECT_GRAPH_KEY
 from tfrewrite.ir.model import Model, SavedModel
@@ -17,7 +17,7 @@ from tfrewrite.support.diagnostics import ModelError, first_line
 
 _UNSIZED_TYPES = (tf.string, tf.variant)
 _STANDARD = ("variables", "assets", "assets.extra", "keras_metadata.pb")
-_STALE = (*searching.SAVED_MODEL_FILES, "fingerprint.pb", "tfhub_module.pb")
+_STALE = (*folder_search.SAVED_MODEL_FILES, "fingerprint.pb", "tfhub_module.pb")
 
 
 def entries(model: Model) -> list[Path]:
@@ -40,8 +40,8 @@ def validate(saved: SavedModel, shown: Path) -> None:
         file = saved.folder / "assets" / asset.filename
         if not file.exists():
             raise ModelError(f"'{shown}' lacks its asset 'assets/{asset.filename}'. Copy the whole folder.")
-        if file.is_file() and recognising.is_lfs_pointer(file):
-            raise ModelError(f"'{shown / 'assets' / asset.filename}' {recognising.LFS_POINTER}")
+        if file.is_file() and wrong_files.is_lfs_pointer(file):
+            raise ModelError(f"'{shown / 'assets' / asset.filename}' {wrong_files.LFS_POINTER}")
     if _restores_variables(saved):
         _validate_checkpoint(saved.folder / "variables", shown)
 
@@ -61,8 +61,8 @@ def _validate_checkpoint(folder: Path, shown: Path) -> None:
             f"'{shown}' lacks its variables: there is no variables/variables.index. Copy the whole folder."
         )
     for file in sorted(folder.iterdir()):
-        if file.is_file() and recognising.is_lfs_pointer(file):
-            raise ModelError(f"'{shown / 'variables' / file.name}' {recognising.LFS_POINTER}")
+        if file.is_file() and wrong_files.is_lfs_pointer(file):
+            raise ModelError(f"'{shown / 'variables' / file.name}' {wrong_files.LFS_POINTER}")
     try:
         reader = tf.train.load_checkpoint(str(folder / "variables"))
         if reader.has_tensor(OBJECT_GRAPH_KEY):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.graph_reader import Reader
 from tfrewrite.ir.module import tensor_name
-from tfrewrite.ir.reading import Reader
 from tfrewrite.passes.legacy.conditions import conditional_nodes
 from tfrewrite.passes.legacy.frames import values_in_frames
 from tfrewrite.passes.legacy.regions import EXITS, MERGES

@@ -11,8 +11,8 @@ from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 
 from tfrewrite.ir import attrs, calls
 from tfrewrite.ir.graph import Value
+from tfrewrite.ir.graph_reader import Reader
 from tfrewrite.ir.module import Module, split_tensor_name
-from tfrewrite.ir.reading import Reader
 
 _KEYS = tf.compat.v1.GraphKeys
 _VARIABLE_COLLECTIONS = (

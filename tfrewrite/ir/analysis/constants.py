@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir import calls, traits
-from tfrewrite.ir.analysis import evaluating
+from tfrewrite.ir.analysis import evaluator
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
 
@@ -158,4 +158,4 @@ def _evaluate(node: Node, operands: list[np.ndarray], seconds: float) -> list[np
         result = {"Shape": like.shape, "Size": like.size, "Rank": like.ndim}.get(node.op, int(node.op == "OnesLike"))
         output = node.outputs[0]
         return [np.broadcast_to(np.array(result, output.dtype.as_numpy_dtype), output.shape)]  # type: ignore[arg-type]
-    return evaluating.evaluate(node, operands, seconds)
+    return evaluator.evaluate(node, operands, seconds)

@@ -18,9 +18,9 @@ from tfrewrite.ir.analysis.constants import Constants, as_converted_in_loops
 from tfrewrite.ir.analysis.inference import infer_shapes
 from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.graph_reader import Reader
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, split_tensor_name
-from tfrewrite.ir.reading import Reader
 
 FINDS = ("LookupTableFind", "LookupTableFindV2")
 SIZES = ("LookupTableSize", "LookupTableSizeV2")

@@ -12,9 +12,9 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 from tfrewrite.ir import attrs, traits
 from tfrewrite.ir.analysis.constants import as_converted, as_converted_in_loops
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.graph_reader import Reader
 from tfrewrite.ir.model import SavedModel
 from tfrewrite.ir.module import Module
-from tfrewrite.ir.reading import Reader
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _RESTORING_OPS = ("RestoreV2", "Restore", "RestoreSlice")

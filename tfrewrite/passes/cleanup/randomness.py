@@ -10,7 +10,7 @@ _MAX_NAMED = 5
 
 
 def note_random_nodes(module: Module, context: Context) -> bool:
-    """Changes nothing."""
+    """Notes for the report which nodes draw random numbers. It changes nothing."""
     found = module.notes.random
     found.update({(node.origin.name, node.origin.function): node.op for node in random_nodes(module)})
     if names := list(dict.fromkeys(f"{op} '{name}'" for (name, _), op in found.items())):

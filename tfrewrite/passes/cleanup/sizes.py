@@ -15,7 +15,11 @@ from tfrewrite.passes.context import Context
 
 
 def fold_sizes(module: Module, context: Context, varying: Container[Value] = ()) -> bool:
-    """Keras runs a masked cell once more only for the shape of its result, and the converter keeps that work."""
+    """Replaces each size that inference knows by a constant, so that work done only for a shape goes.
+
+    Before: zeros(shape(cell(x)))
+    After:  zeros([1, 32])
+    """
     changed = False
     for node in module.editable():
         b = Builder.replacing(module, node)

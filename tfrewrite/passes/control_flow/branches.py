@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tfrewrite.ir import calls, copying, traits
+from tfrewrite.ir import calls, clones, traits
 from tfrewrite.ir.analysis.constants import Constants
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Fact
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
-from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.cleanup.fresh_facts import update_facts
 from tfrewrite.passes.context import Context
 
 
@@ -23,13 +23,17 @@ def fold_known_branches(module: Module, constants: Constants | None = None) -> b
                 choice = Fact(array.shape, (int(array),) if array.dtype.kind in "bi" and not array.shape else None)
             if choice.dims == () and isinstance(choice.scalar, int):
                 index = int(not choice.scalar) if node.op in traits.IFS else choice.scalar
-                copying.inline(node, node.bodies[index if 0 <= index < len(node.bodies) else -1])
+                clones.inline(node, node.bodies[index if 0 <= index < len(node.bodies) else -1])
                 folded = True
     return folded
 
 
 def fold_constant_branches(module: Module, context: Context) -> bool:
-    """The branches that --constant_inputs rules out, by way of float arithmetic too, as in `keep_prob < 1`."""
+    """Replaces a branch whose condition is constant by the side that is taken.
+
+    Before: y = dropout(x) if keep_prob < 1 else x     with --constant_inputs=keep_prob=1
+    After:  y = x
+    """
     changed = False
     while fold_known_branches(module, Constants(calls.outermost, context.options.time_limit)):
         remove_dead_code(module.graph)
@@ -39,12 +43,16 @@ def fold_constant_branches(module: Module, context: Context) -> bool:
 
 
 def cases_to_ifs(module: Module, context: Context) -> bool:
-    """TFLite has no Case."""
+    """Replaces each Case, which TFLite lacks, by nested Ifs.
+
+    Before: Case(i, [f, g, h])
+    After:  If(i == 0, f, If(i == 1, g, h))
+    """
     cases = [node for node in module.editable() if node.op in traits.CASES and node.bodies]
     module.notes.count(cases)
     for node in reversed(cases):
         if len(node.bodies) == 1:
-            copying.inline(node, node.bodies[0])
+            clones.inline(node, node.bodies[0])
             continue
         b, index = Builder.replacing(module, node), node.inputs[0]
         # Any index out of range picks the last branch.
@@ -64,7 +72,7 @@ def _choose(b: Builder, case: Node, index: Value, operands: list[Value], first: 
         side = group[0] if len(group) == 1 else Body(f"{group[0].name}_or_later")
         if len(group) > 1:
             for arg in group[0].args[: len(operands)]:
-                copying.copy_output(arg, side.entry)
+                clones.copy_output(arg, side.entry)
         own_index = side.entry.add_output(index.dtype, ())
         if len(group) > 1:
             inner = _choose(b.inside(side), case, own_index, side.args[:-1], start, group)
@@ -73,5 +81,5 @@ def _choose(b: Builder, case: Node, index: Value, operands: list[Value], first: 
         sides.append(side)
     node.adopt(sides)
     for value in case.outputs:
-        copying.copy_output(value, node)
+        clones.copy_output(value, node)
     return node

@@ -7,11 +7,16 @@ from tfrewrite.passes.cleanup.dead_code import remove_dead_code
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.legacy.array_idioms import simplify_idioms
 from tfrewrite.passes.legacy.arrays import arrays_to_lists
-from tfrewrite.passes.legacy.raising import has_control_flow, raise_control_flow
-from tfrewrite.passes.legacy.sharing import fetches_of, separate
+from tfrewrite.passes.legacy.functional_form import has_control_flow, raise_control_flow
+from tfrewrite.passes.legacy.shared_frames import fetches_of, separate
 
 
 def upgrade_legacy(module: Module, context: Context) -> bool:
+    """Replaces TF1 control flow and TensorArrays by their TF2 ops.
+
+    Before: Enter, Merge, Switch, NextIteration, Exit, TensorArrayWriteV3
+    After:  While, If, TensorListSetItem
+    """
     config, fetches = context.config, []
     if raises := config.upgrade_legacy and has_control_flow(module):
         fetches = fetches_of(module, config.prune_unused_nodes)  # without pruning, every loose end is pinned

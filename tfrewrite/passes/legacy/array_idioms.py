@@ -11,7 +11,7 @@ from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
-from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.cleanup.fresh_facts import update_facts
 
 
 def counts_up(indices: Value) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from tfrewrite.ir import calls, copying
+from tfrewrite.ir import calls, clones
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.support import tf_private
 
@@ -67,7 +67,7 @@ def as_function(
     body = Body(name)
     args = [body.entry.add_output(operand.dtype) for operand in operands]
     values = {value: args[slot] for value, slot in slots.items()}
-    copies = copying.copy_nodes(nodes, body, values)
+    copies = clones.copy_nodes(nodes, body, values)
     body.exit.set_inputs(values[result] for result in results)
     body.exit.add_controls(copies[node] for node in must_run if node in copies)
     for copy in copies.values():

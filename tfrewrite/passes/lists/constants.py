@@ -22,6 +22,11 @@ _TYPE_NAME = "tensorflow::TensorList"
 
 
 def expand_list_constants(module: Module, context: Context) -> bool:
+    """Replaces each constant list by the ops that build it.
+
+    Before: Const(list of a and b)
+    After:  TensorListSetItem(TensorListSetItem(TensorListReserve(2), 0, a), 1, b)
+    """
     changed = False
     for node in module.walk():
         if node.op == "Const" and node.outputs[0].dtype == tf.variant and (encoded := _list_in(node.attr("value"))):

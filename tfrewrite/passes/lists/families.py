@@ -11,7 +11,7 @@ from tfrewrite.ir import calls, traits
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.lists import carriers
-from tfrewrite.passes.lists.rules import RULES
+from tfrewrite.passes.lists.rules import LIST_OPS
 from tfrewrite.support.diagnostics import Blocker
 
 _LEGACY_OPS = ("Enter", "Exit", "Switch", "Merge", "NextIteration", "_SwitchN")
@@ -126,7 +126,7 @@ class _Finder:
             own.remove(value)
         for component, value in held.items():
             self._hold(own[0], component, value)
-        is_one_list = node.op in (*RULES, *_LEGACY_OPS) and node.op != "ShapeN"
+        is_one_list = node.op in (*LIST_OPS, *_LEGACY_OPS) and node.op != "ShapeN"
         for value in own:
             self._join(own[0] if is_one_list else value, value)
         self._nodes += [(node, value) for value in (own[:1] if is_one_list else own)]
@@ -164,7 +164,7 @@ def _refusals(family: Family, in_frames: set[Node]) -> Iterator[Blocker]:
             yield refusal(reason, "leave --upgrade_legacy on, and see the warnings")
         elif node.op in ("Placeholder", "PlaceholderWithDefault"):
             yield refusal(f"the list is an input of the model ({node.origin})", "take a stacked tensor instead")
-        elif node.op not in RULES or not _is_plain_batch_op(node):
+        elif node.op not in LIST_OPS or not _is_plain_batch_op(node):
             yield refusal(f"the list is made or used by {node.op} {node.origin}, which has no rule", _CUT_HINT)
     for value in family.values:
         if value.body.owner is None and value.body.exit in value.users:
@@ -216,7 +216,10 @@ def _share_refusals(families: list[Family]) -> None:
     links = [(family, element) for family in families for element in family.elements.values()]
     first_at: dict[Node, Family] = {}
     links += [
-        (first_at.setdefault(node, family), family) for family in families for node in family.nodes if node.op in RULES
+        (first_at.setdefault(node, family), family)
+        for family in families
+        for node in family.nodes
+        if node.op in LIST_OPS
     ]
     while uneven := [(a, b) for a, b in links if (a.refusal is None) != (b.refusal is None)]:
         for a, b in uneven:

@@ -14,7 +14,7 @@ from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.lists.families import Family
 from tfrewrite.passes.lists.order import Order
-from tfrewrite.passes.lists.planning import Planner
+from tfrewrite.passes.lists.planner import Planner
 from tfrewrite.passes.lists.rules import RULES, Op
 from tfrewrite.passes.lists.values import ListValue, Lowered, parts_of
 
@@ -62,7 +62,8 @@ class _Lowering:
             is_in_range=node in self._in_range or node.attr(indices.IN_RANGE, False),
             evaluate=partial(b.evaluate, current=self._current),
         )
-        results = RULES[node.op](b, op, *(self._lowered.get(value, value) for value in node.inputs))
+        with b:
+            results = RULES.first_for(node.op).apply(b, op, *(self._lowered.get(each, each) for each in node.inputs))
         replacements: list[Value | None] = []
         made = []
         for old, new in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):

@@ -22,6 +22,11 @@ _Ragged = Sequence[Value]
 
 
 def unwrap_ragged_rows(module: Module, context: Context) -> bool:
+    """Replaces lists of ragged rows by lists of plain tensors.
+
+    Before: RaggedTensorFromVariant(stack(list of RaggedTensorToVariant(row)))
+    After:  concat(list of values), concat(list of row lengths)
+    """
     changed = False
     for node in module.editable():
         if node.op == "RaggedTensorFromVariant":

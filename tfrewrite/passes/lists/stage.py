@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls, copying
+from tfrewrite.ir import calls, clones
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Body
 from tfrewrite.ir.module import Module
@@ -12,14 +12,14 @@ from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import Family, find_families, lowerable_families
 from tfrewrite.passes.lists.lowering import lower_families
 from tfrewrite.passes.lists.order import ALLOCATING_OPS
-from tfrewrite.passes.lists.planning import row_dims
+from tfrewrite.passes.lists.planner import row_dims
 
 _XLA_ATTRS = ("_XlaMustCompile", "_noinline")
 _FUSION_ATTRS = ("api_implements", "api_preferred_device")
 
 
 def drop_fusion_marks(module: Module, context: Context) -> bool:
-    """The converter would replace a marked Keras 2 function by a fused op, whatever the function does."""
+    """Drops Keras 2's `api_implements`, or the converter would put a fused op there whatever the function does."""
     marked = [(node, body) for node in module.walk() for body in node.bodies if body.has_attr("api_implements")]
     for node, body in marked:
         if not context.options.keep_lstm_fusion:
@@ -35,9 +35,10 @@ def drop_fusion_marks(module: Module, context: Context) -> bool:
 
 
 def inline_calls_with_lists(module: Module, context: Context) -> bool:
+    """Inlines each call that holds or passes a list, so that a list and its loop are seen together."""
     crossed = [node for node in module.editable() if calls.is_call(node) and calls.carries(node, tf.variant)]
     for node in reversed(crossed):  # inner ones first, since inlining copies them
-        copying.inline(node, node.bodies[0])
+        clones.inline(node, node.bodies[0])
     return bool(crossed)
 
 
@@ -58,6 +59,11 @@ def decide_lists(module: Module, context: Context) -> bool:
 
 
 def lower_lists(module: Module, context: Context) -> bool:
+    """Replaces each list by plain tensors.
+
+    Before: list = reserve(n); for i: list[i] = f(i); y = stack(list)
+    After:  y = Fill([n, ...], 0); for i: y = XlaDynamicUpdateSlice(y, f(i)[None], [i, 0])
+    """
     if families := lowerable_families(module):
         lower_families(
             module, families, context.options.enable_dynamic_update_slice and context.can.has("DYNAMIC_UPDATE_SLICE")

@@ -6,10 +6,10 @@ from tfrewrite.passes.litert import (
     broadcasts,
     complex_bitcasts,
     empty_operands,
+    empty_reverse,
     fusions,
     gathered_casts,
     lost_sizes,
-    reversing,
     special_values,
     zero_products,
 )
@@ -19,7 +19,7 @@ from tfrewrite.passes.litert.loop_copies import copy_moved_loop_variables
 from tfrewrite.passes.litert.loop_results import separate_loop_results
 from tfrewrite.passes.litert.loop_shapes import make_resizing_loops_dynamic
 from tfrewrite.passes.litert.zero_buffers import hide_zero_buffers
-from tfrewrite.passes.repairs.applying import mark_as_guarded
+from tfrewrite.passes.repairs.repairer import mark_as_guarded
 from tfrewrite.passes.rule import RuleSet
 
 TOPICS = (
@@ -27,7 +27,7 @@ TOPICS = (
     lost_sizes,
     fusions,
     empty_operands,
-    reversing,
+    empty_reverse,
     zero_products,
     gathered_casts,
     complex_bitcasts,

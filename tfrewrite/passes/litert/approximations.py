@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from tfrewrite.ir.analysis.bounds import SMALL, FloatBounds
 from tfrewrite.ir.graph import Node
+from tfrewrite.ops import angles
+from tfrewrite.ops.floats import as_float, is_finite, is_number
 from tfrewrite.passes.litert.fusions import is_in_fused_l2_norm
-from tfrewrite.passes.repairs import angles
-from tfrewrite.passes.repairs.numerics import as_float, is_finite, is_number
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -107,7 +107,7 @@ def square_root(x: Any, *, op: str) -> Any:
     needed_if=_may_be_vast,
     **_GUARD,
 )
-def power(x: Any, exponent: Any) -> Any:
+def pow_(x: Any, exponent: Any) -> Any:
     known = tf.get_static_value(exponent)
     if known is not None and known.shape == () and abs(known) == 0.5:
         base = tf.where(is_finite(x) & (x < 0), x, tf.abs(x))  # unlike a root, it takes -0 and minus infinity

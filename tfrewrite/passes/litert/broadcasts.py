@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfrewrite.ir.analysis.constants import as_converted
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import EDITED, RuleSet, Stage
 
 RULES = RuleSet()
@@ -30,7 +30,7 @@ def tile_of_unknown_size(b: RepairBuilder, node: Node, x: Value, multiples: Valu
     if all(size is not None or count == 1 for size, count in zip(x.shape or [None] * len(counts), counts)):
         return None
     factors = b.cast(multiples, tf.int32)
-    sizes = [b.mul(size, b.gather(factors, axis)) for axis, size in enumerate(b.sizes(x, len(counts)))]
+    sizes = [size * b.gather(factors, axis) for axis, size in enumerate(b.sizes(x, len(counts)))]
     return b.reshape(b.like(node, node.inputs)[0], sizes)
 
 

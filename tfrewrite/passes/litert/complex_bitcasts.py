@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import RuleSet, Stage
 
 RULES = RuleSet()
@@ -19,12 +19,12 @@ RULES = RuleSet()
     types=(tf.complex64,),
     stage=Stage.LAST,
 )
-def static_bitcast(b: RepairBuilder, node: Node, x: Value) -> Value | None:
+def bitcast(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     """The converter takes a Bitcast to or from complex64 only if the shape is dynamic."""
     result = node.outputs[0]
     if not is_static(x.shape) or x.dtype not in (tf.float32, tf.int64, tf.complex64):
         return None
-    is_negative = b.less(b.op("Real", x) if x.dtype == tf.complex64 else x, 0)
+    is_negative = (b.op("Real", x) if x.dtype == tf.complex64 else x) < 0
     hidden_zero = b.minimum(b.cast(b.any(is_negative), tf.int32), 0)
     shape = [b.product(b.dims(result)), 2] if x.dtype == tf.float32 else [b.product(b.dims(x)), 1]
-    return b.reshape(b.op("Bitcast", b.reshape(x, b.add(shape, hidden_zero)), type=result.dtype), b.dims(result))
+    return b.reshape(b.op("Bitcast", b.reshape(x, shape + hidden_zero), type=result.dtype), b.dims(result))

@@ -11,7 +11,7 @@ from tfrewrite.ir.facts import Symbol, is_static
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.applying import record
+from tfrewrite.passes.repairs.repairer import record
 
 _FILLED_TYPES = (tf.float32, tf.int32, tf.int64, tf.bool)
 _COMPUTING_NOTHING = (*traits.STRUCTURE, *traits.PASS_THROUGH, "Fill")

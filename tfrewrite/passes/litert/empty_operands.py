@@ -20,8 +20,8 @@ from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.litert.padding import padded_to, unless_short
-from tfrewrite.passes.repairs.applying import apply_rules
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
+from tfrewrite.passes.repairs.repairer import apply_rules
 from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet, Stage
 
 RULES = RuleSet()
@@ -74,7 +74,7 @@ def strided_slice(b: RepairBuilder, node: Node, x: Value, *_: Value) -> Any:
     for axis, cut in enumerate(slices.cuts(node, x.rank or 0) or ()):
         if axis in needs:  # just the entries up to that one
             places = b.range(needs[axis])
-            x = b.gather(x, places if cut.start >= 0 else b.add(places, b.add(b.dim(x, axis), cut.start)), axis)
+            x = b.gather(x, places if cut.start >= 0 else places + (b.dim(x, axis) + cut.start), axis)
     node.set_input(0, x)
     return EDITED
 
@@ -104,7 +104,7 @@ def pool(b: RepairBuilder, node: Node, x: Value) -> Any:
 def resize(b: RepairBuilder, node: Node, x: Value, _: Value) -> Any:
     if _sizes(b).is_picture(node) or not (needs := _sizes(b).unproved(node, accepted_sizes(node))):
         return None
-    node.set_input(0, b.mul(x, unless_short(b, x, needs, 1, x.dtype)))
+    node.set_input(0, x * unless_short(b, x, needs, 1, x.dtype))
     node.set_attr(_GUARDED, True, "bool")
     return EDITED
 

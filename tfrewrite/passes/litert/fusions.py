@@ -11,7 +11,7 @@ from tfrewrite.ir import traits
 from tfrewrite.ir.analysis.constants import Constants, as_converted
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet, Stage
 
 RULES = RuleSet()
@@ -101,4 +101,4 @@ def shifted_product(b: RepairBuilder, node: Node, x: Value, _: Value) -> Any:
 def unless_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value | None:
     if is_static(x.shape) and x.shape == y.shape:
         return None
-    return b.select(b.op("Equal", y, 0), 0, b.div(x, y) if node.op == "DivNoNan" else b.mul(x, y))
+    return b.select(b.op("Equal", y, 0), 0, x / y if node.op == "DivNoNan" else x * y)

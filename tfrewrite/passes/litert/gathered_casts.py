@@ -10,8 +10,8 @@ from tfrewrite.ir.analysis.constants import as_converted
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.applying import apply_rules
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
+from tfrewrite.passes.repairs.repairer import apply_rules
 from tfrewrite.passes.rule import EDITED, RuleSet, Stage
 
 RULES = RuleSet()

@@ -13,8 +13,8 @@ from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.litert.zero_buffers import looped_zero
-from tfrewrite.passes.repairs.applying import frozen_variables, record
 from tfrewrite.passes.repairs.carriers import MOVING_OPS
+from tfrewrite.passes.repairs.repairer import frozen_variables, record
 from tfrewrite.support.words import words
 
 _MAKING_NO_INFINITY = MOVING_OPS | words("Sin Cos Tanh Sigmoid Sqrt Abs Neg Maximum Minimum Floor Ceil Round Range")

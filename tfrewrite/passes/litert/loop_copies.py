@@ -18,7 +18,7 @@ from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists import buffers, carriers
-from tfrewrite.passes.repairs.applying import record
+from tfrewrite.passes.repairs.repairer import record
 from tfrewrite.support.words import words
 
 _COPY = "_tfrewrite_copy"
@@ -34,6 +34,11 @@ _PICKING = ("GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice", "
 
 
 def copy_moved_loop_variables(module: Module, context: Context) -> bool:
+    """Copies each loop variable that moves to another, which LiteRT would overwrite too early.
+
+    Before: previous, current = current, new
+    After:  previous, current = copy(current), new
+    """
     if not (module.has_lowered_lists or context.rules):
         return False
     changed = False

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from tfrewrite.ir.copying import identity
+from tfrewrite.ir.clones import identity
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 
 
 def separate_loop_results(module: Module, context: Context) -> bool:
+    """Puts an Identity behind each While output that a function returns, since the converter may widen its type."""
     changed = False
     for body in [body for node in module.graph.walk() for body in node.bodies]:
         for slot, value in enumerate(body.results):

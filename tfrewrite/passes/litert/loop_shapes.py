@@ -13,7 +13,7 @@ from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.applying import record
+from tfrewrite.passes.repairs.repairer import record
 
 _SIZE_OPERANDS = {"Fill": slice(0, 1), "Range": slice(0, 3), "Where": slice(0, 1)}
 

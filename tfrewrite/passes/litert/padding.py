@@ -23,7 +23,7 @@ from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.litert.padding_plan import SIZE_OPERANDS, SUMMING_PRODUCTS, Plan, parts_of, plan_padding
-from tfrewrite.passes.repairs.applying import frozen_variables, record
+from tfrewrite.passes.repairs.repairer import frozen_variables, record
 
 
 def pad_empty_tensors(module: Module, context: Context) -> bool:

@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls, copying
+from tfrewrite.ir import calls, clones
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.applying import record
+from tfrewrite.passes.repairs.repairer import record
 
 _STATELESS_FORMS = {
     "RandomUniform": "StatelessRandomUniform",
@@ -84,7 +84,7 @@ def _inline_calls_around(module: Module, nodes: list[Node]) -> None:
             holding.add(node := owner)
     for call in reversed(list(module.walk())):  # inner ones first, since inlining copies them
         if call in holding and calls.is_call(call) and not (call.body is module.graph and call.bodies[0].is_public):
-            copying.inline(call, call.bodies[0])
+            clones.inline(call, call.bodies[0])
 
 
 def _draw_from_one_key(module: Module, nodes: list[Node]) -> None:

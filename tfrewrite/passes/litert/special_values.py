@@ -14,10 +14,10 @@ from tfrewrite.ir.analysis.bounds import Bounds, FloatBounds
 from tfrewrite.ir.analysis.constants import as_converted
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ops import indexing as ix
+from tfrewrite.ops.floats import as_float, is_number
 from tfrewrite.passes.litert.fusions import is_in_fused_l2_norm
-from tfrewrite.passes.repairs import indexing as ix
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.numerics import as_float, is_number
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -104,7 +104,7 @@ def _may_hide_nan(node: Node, bounds: FloatBounds) -> bool:
 )
 def product_with_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     other = y if b.folding.likely.includes(x) else x
-    return b.select(b.op("Equal", b.sub(other, other), 0), b.mul(x, y), math.nan)
+    return b.select(b.op("Equal", other - other, 0), x * y, math.nan)
 
 
 def _may_divide_by_constant_zero(node: Node, bounds: FloatBounds) -> bool:

@@ -8,7 +8,7 @@ from tfrewrite.ir import calls
 from tfrewrite.ir.analysis.constants import as_converted
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import EDITED, RuleSet
 
 RULES = RuleSet()

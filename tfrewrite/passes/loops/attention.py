@@ -14,7 +14,7 @@ from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
-from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.cleanup.fresh_facts import update_facts
 from tfrewrite.passes.context import Context
 
 GROWS_CACHE = "_tfrewrite_grows_cache"
@@ -36,6 +36,11 @@ def has_wide_cache(loop: Loop) -> bool:
 
 
 def read_caches(module: Module, context: Context) -> bool:
+    """Replaces the matrix product of a growing cache and one query by elementwise ops.
+
+    Before: einsum("btd,bd->bt", keys, q)
+    After:  sum(keys * q[:, None], -1)
+    """
     if not (concats := [node for node in module.walk() if node.attr(GROWS_CACHE)]):
         return False
     update_facts(module)

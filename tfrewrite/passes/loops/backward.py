@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from tfrewrite.ir import copying
+from tfrewrite.ir import clones
 from tfrewrite.ir.analysis.contents import list_of
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Fact, compatible, described_dims, refine, static
@@ -15,7 +15,7 @@ from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import lowerable_families
-from tfrewrite.passes.loops.counting import row_index
+from tfrewrite.passes.loops.counters import row_index
 
 
 def trim_backward_steps(module: Module, context: Context) -> bool:
@@ -52,7 +52,7 @@ def _sum_over_known_axes(module: Module, reshape: Node) -> bool:
     if any(padded[axis] != 1 for axis in summed):
         return False
     b = Builder.replacing(module, reshape)
-    x = b.op("Sum", x, summed, keep_dims=True) if summed else copying.identity(x, reshape.name)
+    x = b.op("Sum", x, summed, keep_dims=True) if summed else clones.identity(x, reshape.name)
     reshape.replace_with([b.op("Squeeze", x, squeeze_dims=[*range(len(padded) - len(own))]) if padded != own else x])
     return True
 

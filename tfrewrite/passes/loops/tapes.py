@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls, copying
+from tfrewrite.ir import calls, clones
 from tfrewrite.ir.analysis.indices import is_below, mark_in_range
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
@@ -20,7 +20,7 @@ from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 from tfrewrite.passes.lists.families import lowerable_families
-from tfrewrite.passes.loops.hoisting import writes_variable
+from tfrewrite.passes.loops.chunk_work import writes_variable
 
 
 class _Tape(NamedTuple):
@@ -88,7 +88,7 @@ class _Replay:
     def replace(self, tape: _Tape) -> None:
         items, item, dtype = tape.pop.inputs[0], self._recomputed(tape.push.inputs[1]), tape.push.inputs[1].dtype
         item = item or mark_in_range(self._b.op("TensorListGetItem", items, self._step, -1, element_dtype=dtype))
-        tape.pop.replace_with([items, copying.identity(item, tape.pop.name)])
+        tape.pop.replace_with([items, clones.identity(item, tape.pop.name)])
 
     @cached_property
     def _step(self) -> Value:

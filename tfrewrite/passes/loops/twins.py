@@ -16,7 +16,7 @@ from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import Dim
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.loop import Loop
-from tfrewrite.passes.loops.hoisting import Hoisting
+from tfrewrite.passes.loops.chunk_work import Hoisting
 from tfrewrite.passes.loops.vectorizer import vectorize
 from tfrewrite.passes.loops.writes import Write
 from tfrewrite.support.tf_private import op_def

@@ -12,7 +12,7 @@ from tfrewrite.ir.analysis.indices import IN_RANGE
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.loop import Counter, Loop
-from tfrewrite.passes.loops.counting import GATHERED_TYPES
+from tfrewrite.passes.loops.counters import GATHERED_TYPES
 
 MAX_CARRIED_ROWS = 8
 _LOOK_AT_NO_ROW = ("TensorListLength", "TensorListElementShape")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.support import tf_private
 
 HALVES = (tf.float16, tf.bfloat16)
@@ -148,11 +149,11 @@ def _is_beyond(b: RepairBuilder, node: Node, is_data: list[bool], carrier: tf.DT
     """Whether an operand or a result may not fit."""
     limit, data = _LARGEST_EXACT[carrier], [x for x, chosen in zip(node.inputs, is_data) if chosen]
     if data[0].dtype == tf.uint64:
-        return reduce(b.either, [b.any(b.less(as_signed(b, x), 0)) for x in data])
+        return reduce(operator.or_, [b.any(as_signed(b, x) < 0) for x in data])
     wide = [b.cast(x, tf.int64) for x in data]
-    faults = [b.any(b.either(b.less(x, -limit), b.less(limit, x))) for x in wide]
+    faults = [b.any((x < -limit) | (limit < x)) for x in wide]
     if node.op in _GROWING_OPS:
         sizes = [b.abs(b.float(x)) if chosen else x for x, chosen in zip(node.inputs, is_data)]
         (bound,) = _copy(b, node, sizes, {"T": tf.float32})
-        faults.append(b.any(b.less(limit * 0.99, bound)))
-    return reduce(b.either, faults)
+        faults.append(b.any((limit * 0.99) < bound))
+    return reduce(operator.or_, faults)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrewrite.ir.graph import Value
-from tfrewrite.passes.repairs.building import MAX_TABLE_SIZE, RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import MAX_TABLE_SIZE, RepairBuilder
 
 _MIN_LENGTH = 128  # below it the transposes cost more than the products save
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Value
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.support.config.quantization import Mode
 
 RANKED = "_tfrewrite_ranked"
@@ -63,20 +63,20 @@ def select(
         boxes, scores, total, wanted, threshold, floor = map(b.capture, outer)
         size = b.minimum(variables[0], b.add(total, 1))
         places, ranks = _best(b, scores, floor, size)
-        rows = b.op("FloorDiv", places, b.capture(classes.per_box)) if classes else places
+        rows = places // b.capture(classes.per_box) if classes else places
         candidates = _with_area(b, b.gather(boxes, rows), threshold, size)
         strict = _strict_threshold(b, threshold, size)
         if classes:
-            labels = b.op("FloorMod", places, b.capture(classes.number))
+            labels = places % b.capture(classes.number)
             taken = _by_class(b, candidates, ranks, labels, room, strict)
-            count = b.select(b.less(0, b.capture(classes.limit)), b.sub(b.dim(taken, 0), 1), 0)
+            count = b.select(b.capture(classes.limit) > 0, b.dim(taken, 0) - 1, 0)
         else:
             taken, count = _builtin(b, candidates, ranks, room(b), strict)
-        has_more = b.less(0, b.gather(ranks, b.sub(size, 1)))
-        following = b.select(b.both(has_more, b.less(count, wanted)), b.mul(size, _GROWTH), 0)
+        has_more = b.gather(ranks, size - 1) > 0
+        following = b.select(has_more & (count < wanted), size * _GROWTH, 0)
         return [following, b.minimum(count, wanted), b.gather(b.concat([places, [0]]), taken)]
 
-    first = b.add(b.add(wanted, b.op("FloorDiv", wanted, 4)), SPARE_CANDIDATES)
+    first = wanted + b.op("FloorDiv", wanted, 4) + SPARE_CANDIDATES
     _, count, places = b.loop([first, 0, [0, 0]], lambda b, variables: b.op("Less", 0, variables[0]), attempt)
     return count, b.reshape(places, [-1])
 
@@ -93,18 +93,18 @@ def _room(b: RepairBuilder, limit: Value, total: Value) -> Callable[[RepairBuild
 def _best(b: RepairBuilder, scores: Value, floor: Value, size: Value) -> tuple[Value, Value]:
     """The places of the best scores, the first of equals first, and falling ranks. A rank of 0 is no candidate."""
     # TopKV2 starts from these, and replaces one only by a greater score, so that no NaN gets into its heap.
-    fillers = b.add(size, 1)
+    fillers = size + 1
     values, places = b.node("TopKV2", b.concat([b.op("Fill", [fillers], floor), scores]), size).outputs
-    ranks = b.mul(b.float(b.op("Range", size, 0, -1)), b.float(b.less(floor, values)))
-    return b.maximum(b.sub(places, fillers), 0), ranks
+    ranks = b.float(b.op("Range", size, 0, -1)) * b.float(floor < values)
+    return b.maximum(places - fillers, 0), ranks
 
 
 def _with_area(b: RepairBuilder, boxes: Value, threshold: Value, size: Value) -> Value:
     """The builtin selects a box until it suppresses itself. One that suppresses nothing gives way to a sliver."""
     first, second = b.node("Split", 1, b.reshape(boxes, [-1, 4]), num_split=2).outputs
-    area = b.mul(*b.node("Split", 1, b.abs(b.sub(second, first)), num_split=2).outputs)
-    is_plain = b.both(b.both(b.less(0, area), b.less(area, _LARGEST_AREA)), b.less(threshold, 1))
-    slivers = b.add(b.mul(b.expand(b.float(b.op("Range", size, 0, -1)), 1), _SLIVER_STEP), _SLIVER)
+    area = b.mul(*b.node("Split", 1, b.abs(second - first), num_split=2).outputs)
+    is_plain = (area > 0) & (area < _LARGEST_AREA) & (threshold < 1)
+    slivers = b.expand(b.float(b.op("Range", size, 0, -1)), 1) * _SLIVER_STEP + _SLIVER
     return b.select(is_plain, boxes, slivers)
 
 
@@ -114,9 +114,9 @@ def _strict_threshold(b: RepairBuilder, threshold: Value, size: Value) -> Value:
     Their scores come from `size`, or the converter would answer in LiteRT's place.
     """
     apart = b.constant([[0, 0, 1, 1], [2, 2, 3, 3]], tf.float32)
-    _, kept = _builtin(b, apart, b.mul(b.float(size), [2.0, 1.0]), 2, 0.0)
-    above = b.op("Bitcast", b.add(b.op("Bitcast", threshold, type=tf.int32), 1), type=tf.float32)
-    return b.minimum(b.select(b.less(kept, 2), b.maximum(above, _TINY), threshold), 1)
+    _, kept = _builtin(b, apart, b.float(size) * [2.0, 1.0], 2, 0.0)
+    above = b.op("Bitcast", b.op("Bitcast", threshold, type=tf.int32) + 1, type=tf.float32)
+    return b.minimum(b.select(kept < 2, b.maximum(above, _TINY), threshold), 1)
 
 
 def _builtin(b: RepairBuilder, boxes: Value, ranks: Value, room: Operand, threshold: Operand) -> list[Value]:
@@ -145,10 +145,10 @@ def _by_class(
     def one_class(b: Any, variables: list[Value]) -> list[Value]:
         step, votes = variables
         own = b.float(b.op("Equal", b.capture(labels), b.gather(b.capture(present), step)))
-        taken, _ = _builtin(b, b.capture(boxes), b.mul(b.capture(ranks), own), room(b), b.capture(threshold))
+        taken, _ = _builtin(b, b.capture(boxes), b.capture(ranks) * own, room(b), b.capture(threshold))
         ones = b.op("Fill", b.shape(taken), 1.0)
-        return [b.add(step, 1), b.add(votes, b.op("ScatterNd", b.expand(taken, 1), ones, b.shape(own)))]
+        return [b.add(step, 1), votes + b.op("ScatterNd", b.expand(taken, 1), ones, b.shape(own))]
 
     _, votes = b.loop([0, b.zeros_like(ranks)], lambda b, v: b.op("Less", v[0], b.capture(count)), one_class)
-    is_kept = b.concat([b.less(0, b.op("Slice", b.reshape(votes, [-1]), [1], [-1])), [True]])
+    is_kept = b.concat([b.op("Slice", b.reshape(votes, [-1]), [1], [-1]) > 0, [True]])
     return b.cast(b.reshape(b.op("Where", is_kept), [-1]), tf.int32)

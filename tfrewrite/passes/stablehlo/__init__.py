@@ -9,7 +9,7 @@ from tfrewrite.passes.context import Context
 def refine_modules(module: Module, context: Context) -> bool:
     if not any(node.op == "XlaCallModule" for node in module.walk()):
         return False
-    from tfrewrite.passes.stablehlo.refining import refine  # other models need not load TensorFlow's MLIR bindings
+    from tfrewrite.passes.stablehlo.refinement import refine  # other models need not load TensorFlow's MLIR bindings
 
     refine(module)
     return True

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls, copying, traits
+from tfrewrite.ir import calls, clones, traits
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node
@@ -15,18 +15,18 @@ from tfrewrite.ir.loop import Loop
 from tfrewrite.ir.module import Module, Port, Signature
 from tfrewrite.ir.stream import Stream
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
-from tfrewrite.passes.cleanup.settling import update_facts
+from tfrewrite.passes.cleanup.fresh_facts import update_facts
 from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.control_flow import pinning
+from tfrewrite.passes.control_flow import fixed_batch
 from tfrewrite.passes.control_flow.branches import fold_known_branches
-from tfrewrite.passes.loops.presizing import presize_lists
+from tfrewrite.passes.loops.final_sizes import presize_lists
 from tfrewrite.passes.streaming import axes, frames, windows
 from tfrewrite.passes.streaming.axes import Place
 from tfrewrite.passes.streaming.loops import FrameLoop
-from tfrewrite.passes.streaming.rolling import roll_up_frames
 from tfrewrite.passes.streaming.state import LATER, Frames, Streaming, refusal, resized
-from tfrewrite.passes.streaming.timing import find_timing
+from tfrewrite.passes.streaming.time_axes import find_timing
+from tfrewrite.passes.streaming.time_distributed import roll_up_frames
 from tfrewrite.support.diagnostics import UsageError
 
 _ALONG_TIME: dict[str, Callable[[Streaming, Builder, Node, Frames], frames.Outcome]] = {
@@ -43,6 +43,11 @@ _SIZE_OPS = ("Shape", "ShapeN", "Size", "Rank", "TensorListLength")
 
 
 def stream(module: Module, context: Context) -> bool:
+    """Makes a model of whole sequences take a few frames a call.
+
+    Before: ys = rnn(xs, zeros)
+    After:  ys, next_state_0 = rnn(frames, state_0)
+    """
     if (count := context.options.stream_frames) is None:
         return False
     if not module.uses_shape_functions:
@@ -63,7 +68,7 @@ def stream(module: Module, context: Context) -> bool:
         value = module.tensor(port.tensor)
         if (axis := timing.input_axes.get(name)) is not None:
             s.frames[value] = Frames(Place(axis), count, value.shape)  # type: ignore[arg-type]
-        pinning.pin(
+        fixed_batch.pin(
             module, name, port.tensor, value.shape if axis is None else tuple(resized(value.shape, axis, count))
         )
     for node in module.graph.ordered(module.roots()):
@@ -82,7 +87,7 @@ def stream(module: Module, context: Context) -> bool:
 def _flatten(module: Module) -> None:
     """Leaves one graph with loops and branches in it. Nothing may write, so the order of its nodes is free."""
     for node in reversed(list(filter(calls.is_call, module.walk()))):
-        copying.inline(node, node.bodies[0])
+        clones.inline(node, node.bodies[0])
     for node in list(module.walk()):
         if traits.writes_variable(node.op):
             raise refusal(
@@ -164,7 +169,7 @@ def _with_states(s: Streaming, signature: Signature) -> tuple[Signature, dict[st
         names[name] = f"next_{name}"
         module.graph.rename(node, name)
         assert state.following is not None
-        following = copying.identity(state.following(Builder.replacing(module, node)), names[name])
+        following = clones.identity(state.following(Builder.replacing(module, node)), names[name])
         for side, value in ((inputs, state.current), (outputs, following)):
             side[value.node.name] = Port(f"{value.node.name}:0", value.dtype, value.shape)
             module.pin(f"{value.node.name}:0", value)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs import indexing as ix
-from tfrewrite.passes.repairs.plain import sizes
+from tfrewrite.ops import indexing as ix
+from tfrewrite.ops.shapes import sizes
 from tfrewrite.passes.text.values import Text, bounds, sliced, text_from
 
 

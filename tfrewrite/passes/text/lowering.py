@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls, copying
+from tfrewrite.ir import calls, clones
 from tfrewrite.ir.analysis.constants import Folding
 from tfrewrite.ir.analysis.variables import FrozenVariables
 from tfrewrite.ir.facts import Fact, refine, refine_shape
@@ -18,15 +18,14 @@ from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.cleanup.dead_code import remove_dead_code
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.applying import record
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.tracing import Tracer
-from tfrewrite.passes.rule import Declined
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
+from tfrewrite.passes.repairs.repairer import record
+from tfrewrite.passes.repairs.tracer import Tracer
 from tfrewrite.passes.text import boundary
-from tfrewrite.passes.text.building import TextBuilder
 from tfrewrite.passes.text.ops import Ops
+from tfrewrite.passes.text.text_builder import TextBuilder
 from tfrewrite.passes.text.values import Text, packed
-from tfrewrite.support.diagnostics import UnsupportedError
+from tfrewrite.support.diagnostics import Declined, UnsupportedError
 
 _ALIASES = ("Identity", "IdentityN")
 _STAND_IN = "PlaceholderWithDefault"
@@ -131,7 +130,7 @@ class Lowering:
             self._texts[old] = new._replace(spans=value)
         elif old.dtype == tf.string:
             self._stand_ins.append(node.body.add(_STAND_IN, f"{node.name}/text", node.origin, [value, new.pool]))
-            stand_in = copying.copy_output(old, self._stand_ins[-1])
+            stand_in = clones.copy_output(old, self._stand_ins[-1])
             self._texts[stand_in] = new._replace(spans=value)
             old.replace_with(stand_in)
         else:
@@ -202,7 +201,7 @@ class Lowering:
 
 def _after(value: Value, node: Node) -> Value:
     """A new value, which waits for all that the node waits for."""
-    return copying.identity(value, f"{node.name}/bytes", node.controls)
+    return clones.identity(value, f"{node.name}/bytes", node.controls)
 
 
 def _hand_over_waiters(node: Node, values: Sequence[Value]) -> None:

@@ -11,15 +11,15 @@ import tensorflow as tf
 from tfrewrite.ir import traits
 from tfrewrite.ir.analysis import tables
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import grouped_inputs
+from tfrewrite.passes.repairs.repair_builder import grouped_inputs
 from tfrewrite.passes.repairs.rules import tables as table_rules
-from tfrewrite.passes.rule import Declined
-from tfrewrite.passes.text.building import TextBuilder, keywords_of
-from tfrewrite.passes.text.forms import FORMS
-from tfrewrite.passes.text.forms.hashing import fingerprints
+from tfrewrite.passes.text.rules import RULES
+from tfrewrite.passes.text.rules.hashes import fingerprints
+from tfrewrite.passes.text.text_builder import TextBuilder, keywords_of
 from tfrewrite.passes.text.values import Text, packed, shaped
 from tfrewrite.passes.text.vocabulary import Vocabulary
 from tfrewrite.support import tf_private
+from tfrewrite.support.diagnostics import Declined
 
 _RESHAPING = (*traits.PASS_THROUGH, "EnsureShape", "PlaceholderWithDefault", "Reshape", "Squeeze", "ExpandDims")
 _MEASURING = ("Shape", "ShapeN", "Size", "Rank")
@@ -38,11 +38,12 @@ _LIST_OPS = (
     *("TensorListGetItem", "TensorListPopBack", "TensorListGather", "TensorListStack", "TensorListConcat"),
     *("TensorListConcatV2", "TensorListLength", "TensorListElementShape", "TensorListResize"),
 )
+_COMPUTED = RULES.ops
 _CROSSES = ("SparseCross", "RaggedCross")
 
 
 def has_form(op: str) -> bool:
-    return op in FORMS or op in (*_RESHAPING, *_MEASURING, *_MOVING, *_LIST_OPS, *_CROSSES, *tables.FINDS)
+    return op in _COMPUTED or op in (*_RESHAPING, *_MEASURING, *_MOVING, *_LIST_OPS, *_CROSSES, *tables.FINDS)
 
 
 class Ops:
@@ -56,10 +57,11 @@ class Ops:
         """A Value or a Text for each output. Raises Declined."""
         if not has_form(node.op):
             raise Declined("it has no form on bytes")
-        if node.op in FORMS:
+        if node.op in _COMPUTED:
             return self._computed(t, node)
         if node.op in tables.FINDS:
-            return [self._found(t, *node.inputs)]
+            with t.b:
+                return [self._found(t, *node.inputs)]
         return self._crossed(t, node) if node.op in _CROSSES else self._moved(t, node)
 
     def _operand(self, value: Value) -> Any:
@@ -70,9 +72,9 @@ class Ops:
         return text
 
     def _computed(self, t: TextBuilder, node: Node) -> list[Any]:
-        function, constants = FORMS[node.op]
+        rule = RULES.first_for(node.op)
         operands = grouped_inputs(node, tf_private.op_def(node.op))
-        for place, name in constants.items():
+        for place, name in rule.constants.items():
             if (array := self._constant(operands[place])) is None or np.size(array) != 1:
                 raise Declined(f"its {name} is not constant")
             operands[place] = np.asarray(array, object).item()
@@ -80,8 +82,8 @@ class Ops:
             lambda each: self._operand(each) if isinstance(each, Value) else each, operands
         )
         given = {"op": node.op, "seconds": t.b.context.options.time_limit}
-        keywords = {name: given[name] if name in given else _attr(node, name) for name in keywords_of(function)}
-        return t.call(function, *operands, **keywords)
+        keywords = {name: given[name] if name in given else _attr(node, name) for name in keywords_of(rule.apply)}
+        return t.call(rule.apply, *operands, **keywords)
 
     def _moved(self, t: TextBuilder, node: Node) -> list[Any]:
         """The same op on the spans."""

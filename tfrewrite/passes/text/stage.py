@@ -10,14 +10,18 @@ from tfrewrite.ir import calls
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.twin_variables import read_restored_twins
 from tfrewrite.passes.text import boundary
 from tfrewrite.passes.text.lowering import Lowering
 from tfrewrite.passes.text.ops import has_form
+from tfrewrite.passes.whole_model.duplicate_variables import read_restored_duplicates
 
 
 def lower_text(module: Module, context: Context) -> bool:
-    """Without --text_as_bytes, only the text that the model makes of integers and keeps to itself."""
+    """Replaces string tensors by bytes. Without --text_as_bytes, only those that never leave the model.
+
+    Before: ids = lookup(StringSplit(text: string[?]))
+    After:  ids = integer ops on text: uint8[?, ?]
+    """
     nodes = list(module.walk())
     inputs, outputs = (
         _text_ports(module, side) if context.options.text_as_bytes else [] for side in ("inputs", "outputs")
@@ -41,7 +45,7 @@ def lower_text(module: Module, context: Context) -> bool:
     module.has_new_interface |= bool(inputs or outputs)
     lowering.finish()
     if inputs or outputs:
-        read_restored_twins(module, context)  # only the object graph restored both
+        read_restored_duplicates(module, context)  # only the object graph restored both
     return True
 
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs import indexing as ix
-from tfrewrite.passes.repairs.plain import sizes
+from tfrewrite.ops import indexing as ix
+from tfrewrite.ops.shapes import sizes
 
 START = 2**32
 """A span is `start * START + length`. Zero is the empty string, which is what TensorFlow pads with."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs import indexing as ix
-from tfrewrite.passes.text.forms.comparing import agree
+from tfrewrite.ops import indexing as ix
+from tfrewrite.passes.text.rules.equality import agree
 from tfrewrite.passes.text.values import Text, bounds, shaped, spread, totals_before
 
 

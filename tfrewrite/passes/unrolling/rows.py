@@ -24,6 +24,11 @@ _OPS = ("GatherV2", "Unpack", "XlaDynamicUpdateSlice", "Slice", "StridedSlice")
 
 
 def split_rows(module: Module, context: Context) -> bool:
+    """Replaces an unrolled loop's reads and writes of single rows.
+
+    Before: ys[0] = f(xs[0]); ys[1] = f(xs[1])
+    After:  a, b = Split(xs); ys = ConcatV2(f(a), f(b))
+    """
     rows, changed = _Rows(module, context.options.unroll), False
     for node in module.editable():
         if node.op in _OPS and (results := rows.replacement(node)):

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from tfrewrite.report import text
 from tfrewrite.report.findings import Findings
-from tfrewrite.report.html import drawing
+from tfrewrite.report.html import svg
 from tfrewrite.report.html.elements import add, shortened
 from tfrewrite.support.diagnostics import Origin
 
@@ -71,10 +71,10 @@ def _model(parent: Element, model: Findings, prefix: str) -> None:
     cards = _cards(add(columns, "aside"), model, prefix)
     if graph is not None and model.outline:
         legend = add(graph, "p", "Click a group to open it, or a marked op for its reason. ", "legend")
-        for kind, word in drawing.MARKS.items():
+        for kind, word in svg.MARKS.items():
             add(legend, "span", word, kind)
         keys = enumerate((each.name, each.function) for each in model.outline.origins)
-        drawing.draw(graph, model.outline, {node: cards[key] for node, key in keys if key in cards})
+        svg.draw(graph, model.outline, {node: cards[key] for node, key in keys if key in cards})
     if model.verification and model.verification.errors:
         add(parent, "h2", "The largest absolute error of each output")
         _plot(parent, model.verification.errors)
@@ -124,15 +124,15 @@ def _plot(parent: Element, errors: Mapping[str, Mapping[str, float]]) -> None:
     rows = [(f"{name}, in {runtime}", error) for name, each in errors.items() for runtime, error in each.items()]
     left, decade, height = 300, 46, 22 * len(rows)
     width = left + decade * len(_DECADES) + 40
-    svg = add(parent, "svg", kind="plot", viewBox=f"0 0 {width} {height + 24}", width=width)
+    plot = add(parent, "svg", kind="plot", viewBox=f"0 0 {width} {height + 24}", width=width)
     for place, power in enumerate(_DECADES):
-        add(svg, "path", d=f"M{left + place * decade} 0v{height}")
-        add(svg, "text", f"1e{power}", "minor", x=left + place * decade, y=height + 16)
+        add(plot, "path", d=f"M{left + place * decade} 0v{height}")
+        add(plot, "text", f"1e{power}", "minor", x=left + place * decade, y=height + 16)
     for place, (label, error) in enumerate(rows):
         exponent = (
             math.log10(min(max(error, 10.0 ** _DECADES[0]), 10.0 ** _DECADES[-1])) if error >= 0 else _DECADES[-1]
         )
         length = round((exponent - _DECADES[0]) * decade) + 2
-        add(svg, "text", shortened(label, 42), "label", x=left - 8, y=22 * place + 15)
-        add(svg, "rect", x=left, y=22 * place + 4, width=length, height=14, rx=2)
-        add(svg, "text", f"{error:.2g}", "value", x=left + length + 6, y=22 * place + 15)
+        add(plot, "text", shortened(label, 42), "label", x=left - 8, y=22 * place + 15)
+        add(plot, "rect", x=left, y=22 * place + 4, width=length, height=14, rx=2)
+        add(plot, "text", f"{error:.2g}", "value", x=left + length + 6, y=22 * place + 15)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from tfrewrite.support.config import grammar
-from tfrewrite.support.config.declaring import Parser, flag, parse_all, switch, text
+from tfrewrite.support.config.flag_fields import Parser, flag, parse_all, switch, text
 from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.support.shapes import Shape, format_shape
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrewrite.support.config import grammar, text_files, user_functions
-from tfrewrite.support.config.declaring import flag, listed, number, one_of, path, switch, text
+from tfrewrite.support.config.flag_fields import flag, listed, number, one_of, path, switch, text
 from tfrewrite.support.config.quantization import INTERFACE_TYPES, Mode, StatedRanges
 from tfrewrite.support.diagnostics import UsageError
 

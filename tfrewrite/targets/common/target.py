@@ -9,7 +9,7 @@ from pathlib import Path
 from tfrewrite.lite import passes as lite_passes
 from tfrewrite.passes.context import Pass
 from tfrewrite.passes.litert import WORKAROUND_RULES
-from tfrewrite.passes.repairs.rules import BUILTIN_FORMS
+from tfrewrite.passes.repairs.rules import BUILTIN_RULES
 from tfrewrite.passes.rule import RuleSet
 from tfrewrite.runtimes.reply import Reply
 from tfrewrite.runtimes.runner import Runner
@@ -19,7 +19,7 @@ from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.diagnostics import Blocker
 from tfrewrite.targets.common.subject import Subject
 
-LITERT_RULES = BUILTIN_FORMS + WORKAROUND_RULES
+LITERT_RULES = BUILTIN_RULES + WORKAROUND_RULES
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,9 @@ def test_gelu_that_the_converter_fuses_stays(gelu):
     ],
 )
 def test_other_spellings_are_fused_too(gelu):
-    assert builtins_in(convert(assert_repairs("", gelu, FEED))) == ["GELU"]
+    assert builtins_in(convert(assert_repairs("Erfc" if "erfc" in gelu.__code__.co_names else "Erf", gelu, FEED))) == [
+        "GELU"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,13 @@ def test_several_dimensions(lengths):
         return unit(rfft(x, lengths), size), irfft(rfft(x, lengths), lengths), unit(fft(z), size), unit(ifft(z), 1)
 
     shape = [length + 1 for length in lengths]
-    assert_repairs("", program, {"x": floats(2, *shape)}, {"x": floats(1, *shape)}, shapes={"x": [None, *shape]})
+    assert_repairs(
+        f"FFT{len(lengths)}D IFFT{len(lengths)}D",
+        program,
+        {"x": floats(2, *shape)},
+        {"x": floats(1, *shape)},
+        shapes={"x": [None, *shape]},
+    )
 
 
 def test_unknown_rank():

@@ -60,7 +60,7 @@ def test_static_shapes():
     def program(boxes, scores):
         return tf.gather(scores, tf.image.non_max_suppression(boxes, scores, 20))
 
-    assert_repairs("", program, SCENES[0], scene(9, 30), shapes={"boxes": [30, 4], "scores": [30]})
+    assert_repairs("NonMaxSuppressionV3", program, SCENES[0], scene(9, 30), shapes={"boxes": [30, 4], "scores": [30]})
 
 
 @examples(4)
@@ -121,4 +121,6 @@ def test_plain_loops_get_no_builtin():
         )
 
     feed = scene(0, 2, 12, 1, scores=np.tanh(floats(2, 12, 3)))
-    assert not ops_in(assert_repairs("", program, feed, optimize_loops=False).graph_def)["NonMaxSuppressionV4"]
+    assert not ops_in(assert_repairs("CombinedNonMaxSuppression", program, feed, optimize_loops=False).graph_def)[
+        "NonMaxSuppressionV4"
+    ]

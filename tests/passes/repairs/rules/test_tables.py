@@ -8,7 +8,7 @@ import tfrewrite
 from tests.helpers import assert_same
 from tests.helpers.repairs import assert_repairs
 from tests.helpers.running import LiteRunner, convert, run_saved_model
-from tfrewrite.frontend.formats import saving
+from tfrewrite.frontend.formats import model_writer
 
 KEYS = np.array([7, -3, 2**62, 0, 12, -(2**63)])
 NUMBERS = [{"x": np.array(each, np.int64).reshape(-1, 2)} for each in ([*KEYS, 1, 2**63 - 1], [12, 5], [])]
@@ -27,7 +27,7 @@ def saved(folder, held, program, spec=tf.TensorSpec([None, 2], tf.int64, "x"), k
 def assert_looks_up(path, feeds):
     """In LiteRT, and in TensorFlow once the result is saved."""
     result, wanted = tfrewrite.rewrite(path), run_saved_model(path, feeds)
-    saving.save(result._candidate.model, path.parent / "result")
+    model_writer.save(result._candidate.model, path.parent / "result")
     runner = LiteRunner(convert(result))
     for feed, answer, reloaded in zip(feeds, wanted, run_saved_model(path.parent / "result", feeds)):
         assert_same(reloaded, answer, 0, 0)
@@ -126,7 +126,7 @@ def test_a_signature_that_is_not_selected_keeps_its_table(tmp_path):
     table = static(KEYS, KEYS // 3, -1)
     path = saved(tmp_path, table, table.lookup, keys=["serving_default", "other"])
     result = tfrewrite.rewrite(path, tfrewrite.GraphImportConfig(saved_model_signature_key="serving_default"))
-    saving.save(result._candidate.model, tmp_path / "result")
+    model_writer.save(result._candidate.model, tmp_path / "result")
     wanted = run_as_a_server(path, NUMBERS[0], "other")
     assert_same(run_as_a_server(tmp_path / "result", NUMBERS[0], "other"), wanted)
     assert_same(LiteRunner(convert(result))(**NUMBERS[0]), wanted)

@@ -27,7 +27,11 @@ def test_patches(window, strides, rates, padding, dtype, is_static):
 
 def test_patches_keep_nan_in_its_place():
     image = f32(1, np.nan, np.inf, 4).reshape(1, 2, 2, 1)
-    assert_repairs("", lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME"), {"x": image})
+    assert_repairs(
+        "ExtractImagePatches",
+        lambda x: tf.image.extract_patches(x, [1, 2, 2, 1], [1] * 4, [1] * 4, "SAME"),
+        {"x": image},
+    )
 
 
 @examples(10)

@@ -8,26 +8,26 @@ from functools import partial, reduce
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Value
 from tfrewrite.passes.lists import buffers
-from tfrewrite.passes.lists.rules.registry import Op, lowers
+from tfrewrite.passes.lists.rules.registry import RULES, Op
 from tfrewrite.passes.lists.values import Batch, ListValue, Lowered, OptionalValue
 
 
-@lowers("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "EnsureShape")
+@RULES.add("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot", "EnsureShape")
 def identity(b: Builder, op: Op, *values: Lowered) -> list[Lowered]:
     return list(values)
 
 
-@lowers("Shape", "ShapeN")
+@RULES.add("Shape", "ShapeN")
 def shape(b: Builder, op: Op, *values: Lowered) -> list[Value]:
     return [b.constant(_handle_shape(value), op.result_dtypes[0]) for value in values]
 
 
-@lowers("Size")
+@RULES.add("Size")
 def size(b: Builder, op: Op, value: Lowered) -> Value:
     return b.constant(sum(_handle_shape(value) or [1]), op.result_dtypes[0])
 
 
-@lowers("Rank")
+@RULES.add("Rank")
 def rank(b: Builder, op: Op, value: Lowered) -> Value:
     return b.constant(len(_handle_shape(value)))
 
@@ -37,32 +37,32 @@ def _handle_shape(value: Lowered) -> list[int]:
     return [len(value)] if isinstance(value, tuple) else []
 
 
-@lowers("Pack")
+@RULES.add("Pack")
 def pack(b: Builder, op: Op, *lists: Lowered) -> Batch:
     return lists
 
 
-@lowers("Unpack")
+@RULES.add("Unpack")
 def unpack(b: Builder, op: Op, lists: Batch) -> list[Lowered]:
     return list(lists)
 
 
-@lowers("StridedSlice", "GatherV2")
+@RULES.add("StridedSlice", "GatherV2")
 def pick(b: Builder, op: Op, lists: Batch, index: Value, *_: Value) -> list[Lowered]:
     return [lists[index.fact.scalar]]  # type: ignore[index]  # the plan admits only one constant index
 
 
-@lowers("ZerosLike")
+@RULES.add("ZerosLike")
 def zeros_like(b: Builder, op: Op, value: Lowered) -> Lowered:
     if isinstance(value, ListValue):  # only the data: each row keeps its shape, and an unset one stays unset
         ((data, *shapes),) = value.held
         return replace(value, limit=b.constant(-1), held=((buffers.blank(b, data, b.dim(data, 0)), *shapes),))
     if isinstance(value, OptionalValue):
-        return replace(value, components=zeros_like(b, op, value.components))
+        return replace(value, components=tuple(zeros_like(b, op, each) for each in value.components))
     return b.op("ZerosLike", value) if isinstance(value, Value) else tuple(zeros_like(b, op, each) for each in value)
 
 
-@lowers("AddN")
+@RULES.add("AddN")
 def add_n(b: Builder, op: Op, *terms: Lowered) -> list[Lowered]:
     return [reduce(partial(_add, b), terms)]
 

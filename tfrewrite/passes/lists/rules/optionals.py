@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from tfrewrite.ir.builder import Builder
 from tfrewrite.ir.graph import Value
-from tfrewrite.passes.lists.rules.registry import Op, lowers
+from tfrewrite.passes.lists.rules.registry import RULES, Op
 from tfrewrite.passes.lists.values import ListValue, Lowered, OptionalValue
 
 
-@lowers("OptionalFromValue")
+@RULES.add("OptionalFromValue")
 def from_value(b: Builder, op: Op, *components: Lowered) -> OptionalValue:
     return OptionalValue(b.constant(1), components)
 
 
-@lowers("OptionalNone")
+@RULES.add("OptionalNone")
 def none(b: Builder, op: Op) -> OptionalValue:
     """All parts are zeros, the flag among them."""
     parts = (
@@ -23,12 +23,12 @@ def none(b: Builder, op: Op) -> OptionalValue:
     return op.layout.assemble(parts)
 
 
-@lowers("OptionalHasValue")
+@RULES.add("OptionalHasValue")
 def has_value(b: Builder, op: Op, optional: OptionalValue) -> Value:
     return b.op("Equal", optional.is_set, 1)
 
 
-@lowers("OptionalGetValue")
+@RULES.add("OptionalGetValue")
 def get_value(b: Builder, op: Op, optional: OptionalValue) -> list[Lowered]:
     is_empty = b.op("Equal", optional.is_set, 0)
     return [_unless(b, is_empty, component) for component in optional.components]

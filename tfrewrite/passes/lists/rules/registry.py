@@ -1,4 +1,4 @@
-"""The table of rules, and what a rule may know about its op."""
+"""The rules for list ops, and what a rule may know about its op."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from tfrewrite.ir.facts import ListContent
 from tfrewrite.passes.lists.columns import Evaluate
+from tfrewrite.passes.rule import RuleSet
 from tfrewrite.support.shapes import Shape
 
 
@@ -25,15 +26,5 @@ class Op:
     evaluate: Evaluate
 
 
-Rule = Callable[..., Any]
-"""Takes a Builder, an Op and the lowered operands. Returns the lowered result, or a Python list of several."""
-
-RULES: dict[str, Rule] = {}
-
-
-def lowers(*ops: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
+RULES = RuleSet()
+"""Each takes a Builder, an Op and the lowered operands. It returns the lowered result, or a Python list of several."""

@@ -1,118 +1,17 @@
-"""Builtin forms for the ops that TFLite lacks, one topic a file."""
+"""Builtin equivalents of the ops that TFLite lacks, one topic a file."""
 
-from tfrewrite.passes.repairs.rules import (
-    aliases,
-    audio,
-    axes,
-    bessel,
-    bits,
-    blocks,
-    cells,
-    colours,
-    complex_values,
-    composites,
-    convolutions,
-    counting,
-    crossing,
-    debugging,
-    decoding,
-    decompositions,
-    detection,
-    diagonals,
-    division,
-    einsum,
-    elimination,
-    ellipses,
-    error_function,
-    fake_quantization,
-    fourier,
-    gamma,
-    gradients,
-    high_ranks,
-    integers,
-    integrals,
-    layouts,
-    other_types,
-    probabilities,
-    ragged,
-    random_numbers,
-    resizing,
-    rounding,
-    sampling,
-    scattering,
-    searching,
-    segments,
-    selections,
-    sets,
-    slicing,
-    sparse_math,
-    sparse_structure,
-    suppression,
-    tables,
-    training,
-    transcendental,
-    tridiagonal,
-    variables,
-    warping,
-    windows,
-)
+import importlib
+import pkgutil
+
 from tfrewrite.passes.rule import RuleSet
 
-# Rules for one op are tried in this order.
-TOPICS = (
-    layouts,  # first: the others then see only the usual layout, and fewer axes
-    axes,
-    aliases,
-    audio,
-    bits,
-    bessel,
-    blocks,
-    cells,
-    colours,
-    complex_values,
-    composites,
-    convolutions,
-    counting,
-    crossing,
-    debugging,
-    decoding,
-    einsum,
-    decompositions,
-    diagonals,
-    division,
-    elimination,
-    ellipses,
-    error_function,
-    fourier,
-    gamma,
-    gradients,
-    high_ranks,
-    integers,
-    integrals,
-    probabilities,
-    ragged,
-    random_numbers,
-    resizing,
-    rounding,
-    sampling,
-    scattering,
-    searching,
-    segments,
-    sets,
-    slicing,
-    sparse_math,
-    sparse_structure,
-    suppression,
-    tables,
-    training,
-    transcendental,
-    tridiagonal,
-    warping,
-    windows,
-    fake_quantization,
-    selections,
-    variables,
-    detection,
-    other_types,  # last: it takes what no rule of the op's own has taken
-)
-BUILTIN_FORMS = RuleSet(rule for topic in TOPICS for rule in topic.RULES)
+_FIRST = ("layouts", "axes")
+"""The others then see only the usual layout, and fewer axes."""
+_LAST = ("fake_quantization", "selections", "variables", "detection", "other_types")
+"""`other_types` takes what no rule of the op's own has taken."""
+_OTHERS = [each.name for each in pkgutil.iter_modules(__path__) if each.name not in (*_FIRST, *_LAST)]
+
+TOPICS = [importlib.import_module(f"{__name__}.{name}") for name in (*_FIRST, *sorted(_OTHERS), *_LAST)]
+"""Rules for one op are tried in this order."""
+
+BUILTIN_RULES = RuleSet(rule for topic in TOPICS for rule in topic.RULES)

@@ -7,20 +7,21 @@ import math
 import numpy as np
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.repairs.rules.windows import take_windows
-from tfrewrite.passes.rule import Declined, RuleSet
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
 
 @RULES.add("AudioSpectrogram", action="replaced by Gather, a window and RFFT", error=1e-5)
-def spectrogram(b: RepairBuilder, node: Node, samples: Value) -> Value:
+def audio_spectrogram(b: RepairBuilder, node: Node, samples: Value) -> Value:
     size = node.attr("window_size")
     length = 1 << (size - 1).bit_length()
     channels = b.sizes(samples, 2)[1]
     frames, count = take_windows(b, b.transpose(samples, [1, 0]), 2, 1, size, node.attr("stride"), 1, "VALID")
-    frames = b.mul(b.reshape(frames, [-1, size]), b.table(0.5 - 0.5 * np.cos(2 * np.pi * np.arange(size) / size)))
+    frames = b.reshape(frames, [-1, size]) * b.table(0.5 - 0.5 * np.cos(2 * np.pi * np.arange(size) / size))
     result = b.op("ComplexAbs", b.op("RFFT", b.pad_axis(frames, 2, 1, 0, length - size), [length]))
     return b.reshape(b.square(result) if node.attr("magnitude_squared") else result, [channels, count, length // 2 + 1])
 

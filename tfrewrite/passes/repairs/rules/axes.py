@@ -12,8 +12,9 @@ from tfrewrite.ir.analysis import slices
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs import builtin_table
-from tfrewrite.passes.repairs.building import RepairBuilder, have_one_shape
-from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder, have_one_shape
+from tfrewrite.passes.rule import FLOAT32, RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -86,7 +87,7 @@ def softmax(b: RepairBuilder, node: Node, x: Value) -> Value:
     when="The axis is not constant, or rank 7 or more",
     only_if=lambda node: _is_too_high(node) or not node.inputs[-1].fact.is_constant,
 )
-def concatenation(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
+def concat(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
     *parts, axis = inputs
     if _is_constant(b, axis) and not _is_too_high(node):
         return None
@@ -112,13 +113,13 @@ def gather(b: RepairBuilder, node: Node, x: Value, indices: Value, axis: Value) 
     (folded, axis), rank = b.around_axis(x, axis), len(b.sizes(x))
     sizes, count = b.concat([b.shape(x), b.shape(indices)]), len(b.sizes(indices))
     places = b.range(rank - 1 + count)
-    behind = b.select(b.less(places, b.add(axis, count)), b.add(b.sub(places, axis), rank), b.add(places, 1 - count))
-    shape: Operand = b.gather(sizes, b.select(b.less(places, axis), places, behind)) if rank - 1 + count else []
+    behind = b.select(places < axis + count, places - axis + rank, places + (1 - count))
+    shape: Operand = b.gather(sizes, b.select(places < axis, places, behind)) if rank - 1 + count else []
     return b.reshape(b.gather(folded, b.reshape(indices, [-1]), 1), shape)
 
 
 @RULES.add("Slice", action="sliced one axis at a time", when="Rank 7 or more", only_if=_is_too_high)
-def slice_each_axis(b: RepairBuilder, node: Node, x: Value, begin: Value, size: Value) -> Value:
+def slice_(b: RepairBuilder, node: Node, x: Value, begin: Value, size: Value) -> Value:
     for axis in range(len(b.sizes(x))):
         start, count = (b.cast(b.gather(each, axis), tf.int32) for each in (begin, size))
         if (start.fact.scalar, count.fact.scalar) != (0, -1):
@@ -133,7 +134,7 @@ def slice_each_axis(b: RepairBuilder, node: Node, x: Value, begin: Value, size: 
     when="Rank 7 or more",
     only_if=lambda node: (node.inputs[0].rank or 0) > (builtin_table.max_rank(node.op) or _rank(node)),
 )
-def stride_each_axis(b: RepairBuilder, node: Node, x: Value, *bounds: Value) -> Value:
+def strided_slice(b: RepairBuilder, node: Node, x: Value, *bounds: Value) -> Value:
     spots = range(b.required(b.dim(bounds[0], 0), "number of indices"))
     from_start, to_end, ellipsis, new, shrunk = (
         [node.attr(name) >> spot & 1 for spot in spots] for name in slices.MASKS
@@ -164,7 +165,7 @@ def stride_each_axis(b: RepairBuilder, node: Node, x: Value, *bounds: Value) -> 
     when="Its axes are no neighbours, or several are known only at run time.",
     only_if=lambda node: node.inputs[1].shape not in ((0,), (1,), (None,), None),
 )
-def reverse_each_axis(b: RepairBuilder, node: Node, x: Value, axes: Value) -> Value | None:
+def reverse(b: RepairBuilder, node: Node, x: Value, axes: Value) -> Value | None:
     known = b.known(axes)
     if known is not None and x.rank and np.all(np.diff(np.sort(known % x.rank)) == 1):
         return None

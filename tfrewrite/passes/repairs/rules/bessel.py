@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.numerics import interpolated, polynomial, with_sign_of
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.floats import interpolated, polynomial, with_sign_of
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet(guarded=True)
@@ -38,7 +39,7 @@ def _amplitude(inverse: Any, order: int) -> Any:
     return integrand.sum(1) * step / math.gamma(order + 0.5)
 
 
-def _modified_first(x: Any, order: int, is_scaled: bool) -> Any:
+def _modified_first(x: Tensor, order: int, is_scaled: bool) -> Tensor:
     size = tf.abs(x)
     asymptotic = np.cumprod([1, *(((2 * k - 1) ** 2 - 4 * order) / (8 * k) for k in range(1, 10))])
     near = _series(size, order, 1, 15)
@@ -50,18 +51,18 @@ def _modified_first(x: Any, order: int, is_scaled: bool) -> Any:
     return with_sign_of(x, result) if order else result
 
 
-def _second_near(x: Any, order: int, sign: int) -> Any:
+def _second_near(x: Tensor, order: int, sign: int) -> Tensor:
     return (tf.math.log(x) - math.log(2)) * _series(x, order, sign, 7) - _series(x, order, sign, 7, with_digammas=True)
 
 
-def _modified_second(x: Any, order: int, is_scaled: bool) -> Any:
+def _modified_second(x: Tensor, order: int, is_scaled: bool) -> Tensor:
     near = 1 / x + _second_near(x, 1, 1) if order else -_second_near(x, 0, 1)
     far = interpolated(lambda u: _amplitude(u, order) * math.sqrt(math.pi / 2), 1 / x, 0, 1 / _NEAR, 7) / tf.sqrt(x)
     result = tf.where(x <= _NEAR, near * tf.exp(x), far) if is_scaled else tf.where(x <= _NEAR, near, far * tf.exp(-x))
     return tf.where(x <= 0, math.inf, result)
 
 
-def _wave(x: Any, order: int, wave: Callable[[Any], Any]) -> Any:
+def _wave(x: Tensor, order: int, wave: Callable[[Tensor], Tensor]) -> Tensor:
     """J for the cosine, and Y for the sine. The phase is rounded to float32, as TensorFlow rounds it."""
     size, angle = (
         interpolated(lambda u, part=part: part(_amplitude(1j * u, order)), 1 / x, 0, 1 / _NEAR, 8)  # type: ignore[misc]
@@ -70,13 +71,13 @@ def _wave(x: Any, order: int, wave: Callable[[Any], Any]) -> Any:
     return size * math.sqrt(2 / math.pi) * wave(angle - math.pi * (order / 2 + 0.25) + x) / tf.sqrt(x)
 
 
-def _first(x: Any, order: int, is_scaled: bool) -> Any:
+def _first(x: Tensor, order: int, is_scaled: bool) -> Tensor:
     size = tf.abs(x)
     result = tf.where(size <= _NEAR, _series(size, order, -1, 7), _wave(size, order, tf.cos))
     return with_sign_of(x, result) if order else result
 
 
-def _second(x: Any, order: int, is_scaled: bool) -> Any:
+def _second(x: Tensor, order: int, is_scaled: bool) -> Tensor:
     near = _second_near(x, 1, -1) - 1 / x if order else _second_near(x, 0, -1)
     result = tf.where(x <= _NEAR, near * (2 / math.pi), _wave(x, order, tf.sin))
     return tf.where(x < 0 if order else x <= 0, -math.inf, result)

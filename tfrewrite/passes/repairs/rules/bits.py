@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.repairs.carriers import as_signed
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import RuleSet
 
 RULES = RuleSet()
@@ -20,14 +20,14 @@ def and_or(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     """x + y is xor + 2 * and. Halves cannot overflow, and the lowest bit is put back."""
     differing = b.op("BitwiseXor", x, y)
     half_x, half_y, half_differing = (b.op("RightShift", each, 1) for each in (x, y, differing))
-    lowest = b.minimum(b.op("FloorMod", x, 2), b.op("FloorMod", y, 2))
-    common = b.add(b.sub(b.add(half_x, half_y), half_differing), lowest)
+    lowest = b.minimum(x % 2, y % 2)
+    common = half_x + half_y - half_differing + lowest
     return common if node.op == "BitwiseAnd" else b.op("BitwiseXor", differing, common)
 
 
 @RULES.add("Invert", action="replaced by Sub", types=(tf.int32, tf.int64))
 def invert(b: RepairBuilder, node: Node, x: Value) -> Value:
-    return b.sub(-1, x)
+    return -1 - x
 
 
 def _halves(b: RepairBuilder, x: Value) -> Value:
@@ -47,7 +47,7 @@ def _shift_count(b: RepairBuilder, bits: Value) -> Value:
     last = 8 * bits.dtype.size - 1
     if bits.dtype == tf.uint64:
         signed = as_signed(b, bits)
-        bits = b.select(b.less(signed, 0), last, signed)
+        bits = b.select(signed < 0, last, signed)
     return b.cast(b.clip(b.cast(bits, tf.int64) if bits.dtype != tf.int32 else bits, 0, last), tf.int32)
 
 
@@ -59,8 +59,8 @@ def _power_of_two(b: RepairBuilder, exponent: Value, dtype: tf.DType) -> Value:
 def left_shift(b: RepairBuilder, node: Node, x: Value, bits: Value) -> Value:
     factor = _power_of_two(b, _shift_count(b, bits), tf.int64 if x.dtype in _LONG else tf.int32)
     if x.dtype == tf.uint64:
-        return b.op("Bitcast", b.mul(as_signed(b, x), factor), type=x.dtype)
-    return b.cast(b.mul(b.cast(x, factor.dtype), factor), x.dtype)
+        return b.op("Bitcast", as_signed(b, x) * factor, type=x.dtype)
+    return b.cast(b.cast(x, factor.dtype) * factor, x.dtype)
 
 
 @RULES.add("RightShift", action="applied to each half", when="64 bits", types=_LONG)
@@ -72,9 +72,9 @@ def right_shift(b: RepairBuilder, node: Node, x: Value, bits: Value) -> Value:
         dtype = tf.int32 if is_signed else tf.uint32
         return b.cast(b.op("RightShift", b.cast(half, dtype), b.cast(b.clip(by, 0, 31), dtype)), tf.int64)
 
-    top = shifted(high, b.sub(count, 32), x.dtype == tf.int64)
-    kept = b.mul(top, _power_of_two(b, b.maximum(b.sub(32, count), 0), tf.int64))
-    result = b.select(b.less(count, 32), b.add(kept, shifted(low, count, False)), top)
+    top = shifted(high, count - 32, x.dtype == tf.int64)
+    kept = top * _power_of_two(b, b.maximum(32 - count, 0), tf.int64)
+    result = b.select(count < 32, kept + shifted(low, count, False), top)
     return result if x.dtype == tf.int64 else b.op("Bitcast", result, type=x.dtype)
 
 

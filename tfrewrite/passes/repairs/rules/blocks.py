@@ -14,9 +14,10 @@ import tensorflow as tf
 
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.repairs.rules.windows import take_windows
-from tfrewrite.passes.rule import Declined, RuleSet
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -80,7 +81,7 @@ def _reshaped(b: RepairBuilder, x: Value, *groups: list[Operand]) -> Value:
     action="replaced by Pad, and by Reshape and Transpose if it is no image",
     when="Not in a dilated convolution that the converter fuses rightly",
 )
-def space_to_batch(b: RepairBuilder, node: Node, x: Value, block: Value, paddings: Value) -> Value | None:
+def space_to_batch_nd(b: RepairBuilder, node: Node, x: Value, block: Value, paddings: Value) -> Value | None:
     has_builtin = _has_builtin(b, node) and not _has_padded_convolution(node)
     if has_builtin and (_is_zero(b, paddings) or _fuses_rightly(b, node)):
         return None
@@ -107,7 +108,7 @@ def _has_padded_convolution(node: Node) -> bool:
     action="replaced by Slice, and by Reshape and Transpose if it is no image",
     when="Not in a dilated convolution that the converter fuses rightly",
 )
-def batch_to_space(b: RepairBuilder, node: Node, x: Value, block: Value, crops: Value) -> Value | None:
+def batch_to_space_nd(b: RepairBuilder, node: Node, x: Value, block: Value, crops: Value) -> Value | None:
     has_builtin, start = _has_builtin(b, node), x.node.inputs[0].node if x.node.inputs else None
     is_fused = start is not None and start.op == "SpaceToBatchND" and _fuses_rightly(b, start)
     if has_builtin and (_is_zero(b, crops) or is_fused):
@@ -126,7 +127,7 @@ def batch_to_space(b: RepairBuilder, node: Node, x: Value, block: Value, crops: 
     for axis in range(1, len(blocks) + 1):
         pair = b.gather(b.cast(crops, tf.int32), axis - 1)
         starts[axis] = b.gather(pair, 0)
-        kept[axis] = b.sub(shape[axis], b.add(starts[axis], b.gather(pair, 1)))
+        kept[axis] = shape[axis] - (starts[axis] + b.gather(pair, 1))
     return b.reshape(b.op("Slice", b.reshape(x, shape), starts, kept), kept)
 
 
@@ -136,7 +137,7 @@ def square_blocks(b: RepairBuilder, node: Node, x: Value, amounts: Value) -> Val
 
 
 @RULES.add("ExtractVolumePatches", action="replaced by Pad and Gather", when="The size of the volume must be known.")
-def volume_patches(b: RepairBuilder, node: Node, x: Value) -> Any:
+def extract_volume_patches(b: RepairBuilder, node: Node, x: Value) -> Any:
     if node.outputs[0].rank == 4:
         raise Declined("the size of its volume is unknown, and TensorFlow then records a wrong rank for its result")
     batch, *_, channels = b.sizes(x, 5)
@@ -146,4 +147,4 @@ def volume_patches(b: RepairBuilder, node: Node, x: Value) -> Any:
         counts.append(count)
     row = b.mul(channels, window[3])
     x = b.reshape(x, [b.mul(batch, counts[0]), window[1], counts[1], window[2], counts[2], row])
-    return b.reshape(b.transpose(x, [0, 2, 4, 1, 3, 5]), [batch, *counts, b.mul(row, window[1] * window[2])])
+    return b.reshape(b.transpose(x, [0, 2, 4, 1, 3, 5]), [batch, *counts, row * (window[1] * window[2])])

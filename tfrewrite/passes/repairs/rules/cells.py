@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.ops import Tensor
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet, Stage
 
 RULES = RuleSet()
@@ -15,34 +16,31 @@ RULES = RuleSet()
 _ERROR = 2e-6
 
 
-def _dense(b: RepairBuilder, x: Value, h: Value, weights: Value, bias: Value) -> Value:
-    return b.add(b.op("MatMul", b.concat([x, h], 1), weights), bias)
-
-
 @RULES.add("LSTMBlockCell", action="replaced by MatMul and its gates", error=_ERROR, types=FLOAT32)
-def lstm_cell(b: RepairBuilder, node: Node, x: Value, cell: Value, h: Value, *parameters: Value) -> list[Value]:
+def lstm_block_cell(b: RepairBuilder, node: Node, x: Value, cell: Value, h: Value, *parameters: Value) -> list[Value]:
     weights, input_peephole, forget_peephole, output_peephole, bias = parameters
-    gates = b.node("Split", 1, _dense(b, x, h, weights, bias), num_split=4).outputs
+    gates = b.node("Split", 1, b.op("MatMul", b.concat([x, h], 1), weights) + bias, num_split=4).outputs
     i, candidate, f, o = (gates[place] for place in ((0, 2, 1, 3) if node.op == "BlockLSTMV2" else range(4)))
 
     def gate(value: Value, state: Value, peephole: Value) -> Value:
-        return b.op("Sigmoid", b.add(value, b.mul(state, peephole)) if node.attr("use_peephole") else value)
+        return b.op("Sigmoid", value + state * peephole if node.attr("use_peephole") else value)
 
     i, f = gate(i, cell, input_peephole), gate(b.add(f, node.attr("forget_bias", 0)), cell, forget_peephole)
     candidate = b.op("Tanh", candidate)
-    cell = b.add(b.mul(candidate, i), b.mul(cell, f))
+    cell = b.mul(candidate, i) + cell * f
     if (clip := node.attr("cell_clip")) > 0:
         cell = b.clip(cell, -clip, clip)
     o, squashed = gate(o, cell, output_peephole), b.op("Tanh", cell)
-    return [i, cell, f, o, candidate, squashed, b.mul(squashed, o)]
+    return [i, cell, f, o, candidate, squashed, squashed * o]
 
 
-@RULES.add("GRUBlockCell", action="replaced by MatMul and its gates", error=_ERROR, types=FLOAT32)
-def gru_cell(b: RepairBuilder, node: Node, x: Value, h: Value, *parameters: Value) -> list[Value]:
-    gate_weights, weights, gate_bias, bias = parameters
-    reset, update = b.node("Split", 1, b.op("Sigmoid", _dense(b, x, h, gate_weights, gate_bias)), num_split=2).outputs
-    candidate = b.op("Tanh", _dense(b, x, b.mul(h, reset), weights, bias))
-    return [reset, update, candidate, b.add(b.mul(update, b.sub(h, candidate)), candidate)]
+@RULES.add("GRUBlockCell", action="replaced by MatMul and its gates", error=_ERROR, types=FLOAT32, traced=True)
+def gru_block_cell(
+    x: Tensor, h: Tensor, gate_weights: Tensor, weights: Tensor, gate_bias: Tensor, bias: Tensor
+) -> list[Tensor]:
+    reset, update = tf.split(tf.sigmoid(tf.concat([x, h], 1) @ gate_weights + gate_bias), 2, axis=1)
+    candidate = tf.tanh(tf.concat([x, h * reset], 1) @ weights + bias)
+    return [reset, update, candidate, update * (h - candidate) + candidate]
 
 
 @RULES.add(
@@ -59,7 +57,7 @@ def block_lstm(
 
     def step(inner: Any, variables: list[Value]) -> list[Value]:
         time, cell, h, *lists = variables
-        outputs = lstm_cell(
+        outputs = lstm_block_cell(
             inner, node, inner.gather(inner.capture(xs), time), cell, h, *map(inner.capture, parameters)
         )
         lists = [inner.op("TensorListSetItem", each, time, outputs[index]) for each, index in zip(lists, wanted)]

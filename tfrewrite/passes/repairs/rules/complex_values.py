@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfrewrite.ir import calls, copying
+from tfrewrite.ir import calls, clones
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import RuleSet, Stage
 
 RULES = RuleSet()
@@ -44,7 +44,7 @@ def inline_complex_calls(module: Module, context: Context) -> bool:
         return False
     inlined = [node for node in nodes if calls.is_call(node) and node.body is not module.graph]
     for node in reversed(inlined):  # inner ones first, since inlining copies them
-        copying.inline(node, node.bodies[0])
+        clones.inline(node, node.bodies[0])
     return bool(inlined)
 
 
@@ -101,19 +101,19 @@ def multiply(b: RepairBuilder, x: Parts, y: Parts, product: Callable[[Value, Val
 
 
 def _conjugate(b: RepairBuilder, x: Parts) -> Parts:
-    return Parts(x.real, b.neg(x.imag))
+    return Parts(x.real, -x.imag)
 
 
 def _scaled(b: RepairBuilder, x: Parts) -> tuple[Value, Parts, Value]:
     """A scale, x over it, and the squared magnitude of that, which neither overflows nor vanishes."""
     scale = b.clip(b.maximum(b.abs(x.real), b.abs(x.imag)), 1e-30, 1e30)
-    unit = Parts(b.div(x.real, scale), b.div(x.imag, scale))
-    return scale, unit, b.add(b.square(unit.real), b.square(unit.imag))
+    unit = Parts(x.real / scale, x.imag / scale)
+    return scale, unit, b.square(unit.real) + b.square(unit.imag)
 
 
 def _magnitude(b: RepairBuilder, x: Parts) -> Value:
     scale, _, norm = _scaled(b, x)
-    return b.mul(scale, b.op("Sqrt", norm))
+    return scale * b.op("Sqrt", norm)
 
 
 @RULES.add("Complex", action="carried as real and imaginary parts", types=COMPLEX64)
@@ -206,9 +206,9 @@ def product(b: RepairBuilder, node: Node, *factors: Value) -> Value | None:
 def quotient(b: RepairBuilder, node: Node, *operands: Value) -> Value:
     top = split(b, operands[0] if len(operands) == 2 else b.constant(1, tf.complex64))
     if real := _real_behind(b, operands[-1]):
-        return join(b, Parts(*(b.div(part, real) for part in top)))
+        return join(b, Parts(*(part / real for part in top)))
     scale, unit, norm = _scaled(b, split(b, operands[-1]))
-    return join(b, Parts(*(b.div(b.div(part, norm), scale) for part in multiply(b, top, _conjugate(b, unit)))))
+    return join(b, Parts(*((part / norm) / scale for part in multiply(b, top, _conjugate(b, unit)))))
 
 
 @RULES.add(
@@ -225,8 +225,8 @@ def exp_or_log(b: RepairBuilder, node: Node, x: Value) -> Value:
     if node.op == "Log":
         return join(b, Parts(b.op("Log", _magnitude(b, parts)), _angle(b, parts)))
     radius = b.op("Exp", parts.real)
-    imag = b.select(b.op("Equal", parts.imag, 0), parts.imag, b.mul(radius, b.op("Sin", parts.imag)))  # not inf * 0
-    return join(b, Parts(b.mul(radius, b.op("Cos", parts.imag)), imag))
+    imag = b.select(b.op("Equal", parts.imag, 0), parts.imag, radius * b.op("Sin", parts.imag))  # not inf * 0
+    return join(b, Parts(radius * b.op("Cos", parts.imag), imag))
 
 
 @RULES.add(
@@ -240,18 +240,18 @@ def exp_or_log(b: RepairBuilder, node: Node, x: Value) -> Value:
 )
 def power(b: RepairBuilder, node: Node, x: Value, *exponents: Value) -> Value:
     exponent = exponents[0] if exponents else b.constant(0.5, tf.complex64)
-    result = split(b, b.op("Exp", b.mul(b.op("Log", x), exponent)))
+    result = split(b, b.op("Exp", b.op("Log", x) * exponent))
     is_zero, at_zero = _is_zero(b, x), b.float(_is_zero(b, exponent))
     return join(b, Parts(b.select(is_zero, at_zero, result.real), b.select(is_zero, 0, result.imag)))
 
 
 def _is_zero(b: RepairBuilder, x: Value) -> Value:
-    return b.both(*(b.op("Equal", part, 0) for part in split(b, x)))
+    return b.op("LogicalAnd", *(b.op("Equal", part, 0) for part in split(b, x)))
 
 
 @RULES.add("DivNoNan", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64)
 def quotient_or_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
-    return b.select(_is_zero(b, y), 0, b.div(x, y))
+    return b.select(_is_zero(b, y), 0, x / y)
 
 
 @RULES.add("Sign", action="computed from real and imaginary parts", when="Complex", error=1e-6, types=COMPLEX64)
@@ -259,7 +259,7 @@ def sign(b: RepairBuilder, node: Node, x: Value) -> Value:
     """Of the scaled parts, since the magnitude itself may overflow."""
     _, unit, norm = _scaled(b, split(b, x))
     size = b.select(b.op("Equal", norm, 0), 1, b.op("Sqrt", norm))
-    return join(b, Parts(b.div(unit.real, size), b.div(unit.imag, size)))
+    return join(b, Parts(unit.real / size, unit.imag / size))
 
 
 @RULES.add(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import builtin_table, plain
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.ops import Tensor, shapes
+from tfrewrite.passes.repairs import builtin_table
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -24,7 +24,7 @@ def clip_by_value(b: RepairBuilder, node: Node, x: Value, low: Value, high: Valu
 
 @RULES.add("ApproximateEqual", action="replaced by Sub, Abs and Less", types=FLOAT32)
 def approximate_equal(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
-    return b.less(b.abs(b.sub(x, y)), node.attr("tolerance"))
+    return b.abs(x - y) < node.attr("tolerance")
 
 
 @RULES.add("EuclideanNorm", action="replaced by Sum and Sqrt", error=1e-6, types=FLOAT32, guarded=True)
@@ -35,21 +35,21 @@ def euclidean_norm(b: RepairBuilder, node: Node, x: Value, axes: Value) -> Value
 @RULES.add("Cross", action="replaced by Gather, Mul and Sub", error=1e-6, types=FLOAT32)
 def cross(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     def term(first: Value, second: Value) -> Value:
-        return b.mul(b.gather(first, [1, 2, 0], -1), b.gather(second, [2, 0, 1], -1))
+        return b.gather(first, [1, 2, 0], -1) * b.gather(second, [2, 0, 1], -1)
 
-    return b.sub(term(x, y), term(y, x))
+    return term(x, y) - term(y, x)
 
 
 @RULES.add("Cumprod", action="replaced by a loop", error=1e-6, types=_NUMBERS)
-def cumulative_product(b: RepairBuilder, node: Node, x: Value, axis: Value) -> Value:
+def cumprod(b: RepairBuilder, node: Node, x: Value, axis: Value) -> Value:
     """In the kernel's order: any other may overflow in a partial product, and then multiply that by zero."""
     folded, _ = b.around_axis(x, axis)
     (products,) = b.trace(_running_products, folded, exclusive=node.attr("exclusive"), reverse=node.attr("reverse"))
     return b.shaped_like(products, x)
 
 
-def _running_products(x: Any, exclusive: bool, reverse: bool) -> Any:
-    before, length, behind = plain.sizes(x)
+def _running_products(x: Tensor, exclusive: bool, reverse: bool) -> Tensor:
+    before, length, behind = shapes.sizes(x)
     # One more column and one more step keep every tensor of the loop from being empty.
     rows = tf.reshape(tf.transpose(x, [1, 0, 2]), [length, before * behind])
     rows = tf.pad(rows, [[0, 1] if reverse else [1, 0], [0, 1]], constant_values=1)
@@ -58,12 +58,11 @@ def _running_products(x: Any, exclusive: bool, reverse: bool) -> Any:
     return tf.transpose(tf.reshape(products, [length, before, behind]), [1, 0, 2])
 
 
-@RULES.add("LinSpace", action="replaced by Range", error=1e-6, types=FLOAT32)
-def evenly_spaced(b: RepairBuilder, node: Node, start: Value, stop: Value, count: Value) -> Value:
-    count = b.cast(count, tf.int32)
-    steps, last = b.range(count), b.maximum(b.sub(count, 1), 1)
-    inner = b.add(start, b.mul(b.float(steps), b.div(b.sub(stop, start), b.float(last))))
-    return b.select(b.op("Equal", steps, last), stop, inner)
+@RULES.add("LinSpace", action="replaced by Range", error=1e-6, types=FLOAT32, traced=True)
+def lin_space(start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
+    steps = tf.cast(tf.range(count), tf.float32)
+    last = tf.cast(tf.maximum(count - 1, 1), tf.float32)
+    return tf.where(tf.equal(steps, last), stop, start + steps * ((stop - start) / last))
 
 
 @RULES.add(
@@ -73,14 +72,12 @@ def evenly_spaced(b: RepairBuilder, node: Node, start: Value, stop: Value, count
     types=FLOAT32,
     only_if=lambda node: (node.outputs[0].rank or 0) > (builtin_table.max_rank(node.op) or math.inf),
 )
-def product_or_zero(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
-    return b.select(b.op("Equal", y, 0), 0, b.mul(x, y))
+def mul_no_nan(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
+    return b.select(b.op("Equal", y, 0), 0, x * y)
 
 
 @RULES.add("BatchNormWithGlobalNormalization", action="replaced by Mul and Add", error=1e-6, types=FLOAT32)
-def global_normalization(b: RepairBuilder, node: Node, x: Value, *statistics: Value) -> Value:
+def batch_norm_with_global_normalization(b: RepairBuilder, node: Node, x: Value, *statistics: Value) -> Value:
     mean, variance, offset, scale = statistics
-    factor = b.op("Rsqrt", b.add(variance, node.attr("variance_epsilon")))
-    return b.add(
-        b.mul(b.sub(x, mean), b.mul(factor, scale) if node.attr("scale_after_normalization") else factor), offset
-    )
+    factor = b.op("Rsqrt", variance + node.attr("variance_epsilon"))
+    return (x - mean) * (factor * scale if node.attr("scale_after_normalization") else factor) + offset

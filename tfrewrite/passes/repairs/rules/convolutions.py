@@ -9,17 +9,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import sliding
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.sliding import shape_of
-from tfrewrite.passes.rule import EDITED, FLOAT32, Declined, RuleSet
+from tfrewrite.ops import Tensor, windows
+from tfrewrite.ops.shapes import size_entries, sizes
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
+from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
 
-def _windows(pixels: list[Any], filter_shape: list[Any], attrs: dict[str, Any]) -> sliding.Windows:
+def _windows(pixels: list[Any], filter_shape: list[Any], attrs: dict[str, Any]) -> windows.Windows:
     explicit = attrs.get("explicit_paddings", ())
-    return sliding.windows(pixels, filter_shape[:-2], attrs["strides"], attrs["padding"], attrs["dilations"], explicit)
+    return windows.windows(pixels, filter_shape[:-2], attrs["strides"], attrs["padding"], attrs["dilations"], explicit)
 
 
 def _has_groups(x: Value, filters: Value) -> bool:
@@ -43,14 +44,14 @@ def _has_no_builtin(node: Node) -> bool:
     traced=True,
     only_if=_has_no_builtin,
 )
-def product_of_patches(x: Any, filters: Any, *, op: str, **attrs: Any) -> Any:
-    *window, inputs, outputs = kernel = shape_of(filters, rank := len(attrs["strides"]))
-    *pixels, channels = shape_of(x, rank)
+def product_of_patches(x: Tensor, filters: Tensor, *, op: str, **attrs: Any) -> Tensor:
+    *window, inputs, outputs = kernel = sizes(filters, rank := len(attrs["strides"]))
+    *pixels, channels = sizes(x, rank)
     if op == "DepthwiseConv2dNative":
         inputs, outputs = 1, inputs * outputs
     groups, size = channels // inputs, math.prod(window)
     places, results = _windows(pixels, kernel, attrs)
-    patches = tf.reshape(sliding.read(x, rank, places), [math.prod(results), size, groups, inputs])
+    patches = tf.reshape(windows.read(x, rank, places), [math.prod(results), size, groups, inputs])
     filters = tf.reshape(filters, [size, inputs, groups, outputs // groups])
     return tf.reshape(tf.einsum("nkgc,kcgf->ngf", patches, filters), [*results, outputs])
 
@@ -84,12 +85,12 @@ def unknown_channels(b: RepairBuilder, node: Node, x: Value, filters: Value) -> 
     types=FLOAT32,
     traced=True,
 )
-def filter_gradient(x: Any, filter_shape: Any, gradient: Any, **attrs: Any) -> Any:
-    shape = sliding.entries(filter_shape, rank := len(attrs["strides"]))
-    (inputs, outputs), (*pixels, channels) = shape[-2:], shape_of(x, rank)
+def filter_gradient(x: Tensor, filter_shape: Tensor, gradient: Tensor, **attrs: Any) -> Tensor:
+    shape = size_entries(filter_shape, rank := len(attrs["strides"]))
+    (inputs, outputs), (*pixels, channels) = shape[-2:], sizes(x, rank)
     groups, size = channels // inputs, math.prod(shape[:-2])
     places, results = _windows(pixels, shape, attrs)
-    patches = tf.reshape(sliding.read(x, rank, places), [math.prod(results), size, groups, inputs])
+    patches = tf.reshape(windows.read(x, rank, places), [math.prod(results), size, groups, inputs])
     gradient = tf.reshape(gradient, [math.prod(results), groups, outputs // groups])
     return tf.reshape(tf.einsum("nkgc,ngf->kcgf", patches, gradient), shape)
 
@@ -107,21 +108,21 @@ def filter_gradient(x: Any, filter_shape: Any, gradient: Any, **attrs: Any) -> A
         or _has_groups(node.outputs[0], node.inputs[1])
     ),
 )
-def input_gradient(input_shape: Any, filters: Any, gradient: Any, **attrs: Any) -> Any:
-    *window, inputs, outputs = kernel = shape_of(filters, 4)
+def conv2d_backprop_input(input_shape: Tensor, filters: Tensor, gradient: Tensor, **attrs: Any) -> Tensor:
+    *window, inputs, outputs = kernel = sizes(filters, 4)
     if input_shape.shape == [2]:  # only the height and the width
-        shape = [shape_of(gradient, 4)[0], *sliding.entries(input_shape, 2), inputs]
+        shape = [sizes(gradient, 4)[0], *size_entries(input_shape, 2), inputs]
     else:
-        shape = sliding.entries(input_shape, 4)
+        shape = size_entries(input_shape, 4)
     groups = shape[-1] // inputs
     places, results = _windows(shape[:-1], kernel, attrs)
     gradient = tf.reshape(gradient, [math.prod(results), groups, outputs // groups])
     filters = tf.reshape(filters, [math.prod(window), inputs, groups, outputs // groups])
-    return sliding.summed_at(tf.einsum("ngf,kcgf->nkgc", gradient, filters), places, shape)
+    return windows.summed_at(tf.einsum("ngf,kcgf->nkgc", gradient, filters), places, shape)
 
 
 @RULES.add("Conv", action="replaced by Conv2D or Conv3D", when="One batch dimension, channels last", types=FLOAT32)
-def any_rank(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Value:
+def conv(b: RepairBuilder, node: Node, x: Value, filters: Value) -> Value:
     strides = node.attr("strides")
     if node.attr("batch_dims") != 1 or node.attr("data_format") != "CHANNELS_LAST":
         raise Declined("only one batch dimension, with the channels last, is covered")

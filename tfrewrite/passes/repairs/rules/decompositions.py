@@ -13,11 +13,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import matrices
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.matrices import Batch, column, column_numbers, last_sizes, row, row_numbers, transposed
-from tfrewrite.passes.repairs.numerics import as_float, choose, is_finite, iterate, repeat, smaller
-from tfrewrite.passes.repairs.plain import sizes
+from tfrewrite.ops import Tensor, matrices
+from tfrewrite.ops.control import choose, iterate, repeat
+from tfrewrite.ops.floats import as_float, is_finite
+from tfrewrite.ops.matrices import Batch, column, column_numbers, last_sizes, row, row_numbers, transposed
+from tfrewrite.ops.shapes import sizes, smaller
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -30,22 +31,22 @@ _MAX_SWEEPS = 40
 _MAX_COLUMNS_WITH_SAME_SIGNS = 15
 
 
-def _largest(stack: Any) -> Any:
+def _largest(stack: Tensor) -> Tensor:
     """The largest size of an entry, or the smallest float: [batch, 1, 1]."""
     return tf.maximum(tf.reduce_max(tf.abs(stack), [1, 2], keepdims=True), _TINY)
 
 
-def _reflected(stack: Any, mirror: Any) -> Any:
+def _reflected(stack: Tensor, mirror: Tensor) -> Tensor:
     """`mirror` is a column of squared length 2, or of zeros."""
     return stack - mirror * tf.reduce_sum(mirror * stack, 1, keepdims=True)
 
 
-def _householder(stack: Any, width: Any, pivots: bool) -> tuple[Any, Any, Any]:
+def _householder(stack: Tensor, width: Tensor, pivots: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The first `width` columns of Q, as many rows of R, and the order of R's columns."""
     count, m, n = sizes(stack)
     steps, rows = smaller(m, n), row_numbers(m)
 
-    def reflect(k: Any, r: Any, mirrors: Any, order: Any) -> list[Any]:
+    def reflect(k: Tensor, r: Tensor, mirrors: Tensor, order: Tensor) -> list[Tensor]:
         if pivots:
             swap = matrices.swapping(k, tf.reduce_sum(tf.square(tf.where(rows >= k, r, 0.0)), 1))
             r, order = tf.gather(r, swap, axis=2, batch_dims=1), matrices.reordered(order, swap)
@@ -73,7 +74,9 @@ def qr(x: Any, *, full_matrices: bool) -> Any:
     return batch.unstack(q, m, width), batch.unstack(r, width, n)
 
 
-def _rotations(stack: Any, partners: Any, limit: Any, is_symmetric: bool) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+def _rotations(
+    stack: Tensor, partners: Tensor, limit: Tensor, is_symmetric: bool
+) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
     """Cosines and sines, for the rows and for the columns, that make the block of each index and its partner diagonal.
 
     Both of a pair compute the same cosine and opposite sines.
@@ -97,7 +100,7 @@ def _rotations(stack: Any, partners: Any, limit: Any, is_symmetric: bool) -> tup
     return (cos * first_cos - sin * first_sin, cos * first_sin + sin * first_cos), (cos, sin)
 
 
-def _diagonalised(stack: Any, is_symmetric: bool, with_vectors: bool) -> tuple[Any, list[Any]]:
+def _diagonalised(stack: Tensor, is_symmetric: bool, with_vectors: bool) -> tuple[Tensor, list[Tensor]]:
     """Jacobi's method, for entries of about 1: the diagonal, and the left and right vectors as rows.
 
     Step t turns all pairs (i, j) with i + j = t modulo n at once. They are disjoint, so the result is that of taking
@@ -106,20 +109,20 @@ def _diagonalised(stack: Any, is_symmetric: bool, with_vectors: bool) -> tuple[A
     count, n, _ = sizes(stack)
     own, is_off = tf.range(n), as_float(tf.not_equal(row_numbers(n), column_numbers(n)))
 
-    def limit(work: Any) -> Any:
+    def limit(work: Tensor) -> Tensor:
         return _largest(matrices.diagonal(work)[:, None]) * _NEGLIGIBLE
 
-    def goes_on(sweep: Any, work: Any, *_: Any) -> Any:
+    def goes_on(sweep: Tensor, work: Tensor, *_: Tensor) -> Tensor:
         return (sweep < _MAX_SWEEPS) & (tf.reduce_sum(as_float(tf.abs(work) * is_off > limit(work))) > 0)
 
-    def run_sweep(sweep: Any, *state: Any) -> Any:
+    def run_sweep(sweep: Tensor, *state: Tensor) -> Tensor:
         small = tf.reshape(limit(state[0]), [count, 1])
 
-        def step(t: Any, work: Any, *vectors: Any) -> list[Any]:
+        def step(t: Tensor, work: Tensor, *vectors: Tensor) -> list[Tensor]:
             partners = tf.where((sweep > 0) | (own <= t), (t - own) % n, own)
             left, right = _rotations(work, partners, small, is_symmetric)
 
-            def turned(rows: Any, cos: Any, sin: Any) -> Any:
+            def turned(rows: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
                 return rows * cos[:, :, None] + tf.gather(rows, partners, axis=1) * sin[:, :, None]
 
             work = turned(work, *left)
@@ -133,7 +136,7 @@ def _diagonalised(stack: Any, is_symmetric: bool, with_vectors: bool) -> tuple[A
     return matrices.diagonal(work), vectors
 
 
-def _scaled(stack: Any) -> tuple[Any, Any]:
+def _scaled(stack: Tensor) -> tuple[Tensor, Tensor]:
     """The stack over a scale, and the scale, which is NaN for a matrix with an entry that is not finite."""
     is_bad = tf.reduce_sum(1 - as_float(is_finite(stack)), [1, 2], keepdims=True) > 0
     scale = _largest(stack)
@@ -144,7 +147,7 @@ def _unless_bad(vectors: Any, scale: Any) -> Any:
     return vectors * (scale / scale)
 
 
-def _eigen(x: Any, *, with_vectors: bool) -> Any:
+def _eigen(x: Tensor, *, with_vectors: bool) -> Tensor:
     batch, (n,) = Batch(x), last_sizes(x, 1)
     stack = batch.stack(x)
     stack, scale = _scaled(tf.where(row_numbers(n) >= column_numbers(n), stack, transposed(stack)))
@@ -176,7 +179,7 @@ def _is_read(value: Value) -> bool:
     error=_ERROR,
     types=FLOAT32,
 )
-def symmetric_eigenvalues(b: RepairBuilder, node: Node, x: Value) -> Any:
+def self_adjoint_eig(b: RepairBuilder, node: Node, x: Value) -> Any:
     if not (node.attr("compute_v") and _is_read(node.outputs[1])):
         return [
             *b.trace(_eigen, x, with_vectors=False),
@@ -186,22 +189,22 @@ def symmetric_eigenvalues(b: RepairBuilder, node: Node, x: Value) -> Any:
     return b.trace(_eigen, x, with_vectors=True)
 
 
-def _svd(x: Any, *, with_vectors: bool, is_full: bool) -> Any:
+def _svd(x: Tensor, *, with_vectors: bool, is_full: bool) -> Tensor:
     """The longer side is first cut down by a QR decomposition with pivoting."""
     batch, (m, n) = Batch(x), last_sizes(x, 2)
     stack, scale = _scaled(batch.stack(x))
     count, rank = batch.count, smaller(m, n)
     widths = (m, n) if is_full else (rank, rank)
 
-    def reduced(tall: Any, width: Any) -> list[Any]:
+    def reduced(tall: Tensor, width: Tensor) -> list[Tensor]:
         q, r, order = _householder(tall, width, pivots=True)
         return [r[:, :rank], q, transposed(as_float(tf.equal(order, column_numbers(rank))))]
 
-    def from_wide() -> list[Any]:
+    def from_wide() -> list[Tensor]:
         r, q, permutation = reduced(transposed(stack), widths[1])
         return [transposed(r), permutation, q]
 
-    def from_square() -> list[Any]:
+    def from_square() -> list[Tensor]:
         return [stack, *[matrices.identities(count, rank, rank)] * 2]
 
     square, *bases = choose(m > n, lambda: reduced(stack, widths[0]), lambda: choose(m < n, from_wide, from_square))
@@ -225,7 +228,7 @@ def _svd(x: Any, *, with_vectors: bool, is_full: bool) -> Any:
     error=_ERROR,
     types=FLOAT32,
 )
-def singular_values(b: RepairBuilder, node: Node, x: Value) -> Any:
+def svd(b: RepairBuilder, node: Node, x: Value) -> Any:
     if not (node.attr("compute_uv") and any(map(_is_read, node.outputs[1:]))):
         unset = (b.zeros([0], tf.float32) if _is_read(each) else None for each in node.outputs[1:])
         return [*b.trace(_svd, x, with_vectors=False, is_full=False), *unset]

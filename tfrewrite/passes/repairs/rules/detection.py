@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrewrite.passes.repairs import sliding
-from tfrewrite.passes.repairs.sliding import shape_of
+from tfrewrite.ops import Tensor, windows
+from tfrewrite.ops.shapes import size_entries, sizes
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -26,7 +26,7 @@ class _Samples(NamedTuple):
     """From 0 at the box's start to 1 at its end."""
 
 
-def _samples(boxes: Any, axis: int, count: Any, length: Any, method: str) -> _Samples:
+def _samples(boxes: Tensor, axis: int, count: Tensor, length: Tensor, method: str) -> _Samples:
     start, end, last = boxes[:, axis : axis + 1], boxes[:, axis + 2 : axis + 3], tf.cast(length - 1, tf.float32)
     steps, gaps = tf.cast(tf.range(count), tf.float32), tf.cast(tf.maximum(count - 1, 1), tf.float32)
     at = tf.where(count > 1, start * last + steps * ((end - start) * last / gaps), 0.5 * (start + end) * last)
@@ -36,9 +36,9 @@ def _samples(boxes: Any, axis: int, count: Any, length: Any, method: str) -> _Sa
     return _Samples(sides, at - tf.floor(at), is_inside, tf.where(count > 1, steps / gaps, 0.5))
 
 
-def _prepared(gradient: Any, boxes: Any, shape: list[Any], method: str) -> tuple[Any, _Samples, _Samples]:
+def _prepared(gradient: Tensor, boxes: Tensor, shape: list[Tensor], method: str) -> tuple[Tensor, _Samples, _Samples]:
     """The gradient is zero where a crop leaves the image."""
-    rows, columns = (_samples(boxes, axis, shape_of(gradient, 4)[axis + 1], shape[axis + 1], method) for axis in (0, 1))
+    rows, columns = (_samples(boxes, axis, sizes(gradient, 4)[axis + 1], shape[axis + 1], method) for axis in (0, 1))
     is_inside = rows.is_inside[:, :, None, None] & columns.is_inside[:, None, :, None]
     return tf.where(is_inside, gradient, 0.0), rows, columns
 
@@ -56,22 +56,24 @@ def _corners(rows: _Samples, columns: _Samples, images: Any, shape: list[Any]) -
 
 
 @RULES.add("CropAndResizeGradImage", action="replaced by UnsortedSegmentSum", error=1e-5, types=FLOAT32, traced=True)
-def image_gradient(gradient: Any, boxes: Any, images: Any, image_shape: Any, *, method: str, T: tf.DType) -> Any:
-    shape = sliding.entries(image_shape, 4)
+def crop_and_resize_grad_image(
+    gradient: Tensor, boxes: Tensor, images: Tensor, image_shape: Tensor, *, method: str, T: tf.DType
+) -> Tensor:
+    shape = size_entries(image_shape, 4)
     gradient, rows, columns = _prepared(gradient, boxes, shape, method)
     corners = _corners(rows, columns, images, shape)
     return tf.cast(
-        tf.add_n([sliding.summed_at(gradient * (y * x)[..., None], at, shape) for at, _, (y, x) in corners]), T
+        tf.add_n([windows.summed_at(gradient * (y * x)[..., None], at, shape) for at, _, (y, x) in corners]), T
     )
 
 
 @RULES.add("CropAndResizeGradBoxes", action="replaced by Gather and Sum", error=1e-5, types=FLOAT32, traced=True)
-def box_gradient(gradient: Any, image: Any, boxes: Any, images: Any) -> Any:
-    shape = shape_of(image, 4)
+def crop_and_resize_grad_boxes(gradient: Tensor, image: Tensor, boxes: Tensor, images: Tensor) -> Tensor:
+    shape = sizes(image, 4)
     gradient, rows, columns = _prepared(gradient, boxes, shape, "bilinear")
     downward = rightward = 0.0
     for places, (down, right), (y, x) in _corners(rows, columns, images, shape):
-        pull = tf.reduce_sum(gradient * sliding.read(tf.cast(image, tf.float32), 4, places), -1)
+        pull = tf.reduce_sum(gradient * windows.read(tf.cast(image, tf.float32), 4, places), -1)
         downward += tf.reduce_sum(pull * x, 2) * (2 * down - 1) * tf.cast(shape[1] - 1, tf.float32)
         rightward += tf.reduce_sum(pull * y, 1) * (2 * right - 1) * tf.cast(shape[2] - 1, tf.float32)
     pairs = ((downward, rows.progress), (rightward, columns.progress))
@@ -79,13 +81,15 @@ def box_gradient(gradient: Any, image: Any, boxes: Any, images: Any) -> Any:
 
 
 @RULES.add("NonMaxSuppressionWithOverlaps", action="replaced by a loop", traced=True)
-def suppress_by_overlaps(overlaps: Any, scores: Any, limit: Any, threshold: Any, least_score: Any) -> Any:
+def non_max_suppression_with_overlaps(
+    overlaps: Tensor, scores: Tensor, limit: Tensor, threshold: Tensor, least_score: Tensor
+) -> Tensor:
     count = tf.shape(scores)[0]
     # One more candidate, which is never open, keeps every tensor of the loop from being empty.
     scores, is_open = tf.pad(scores, [[0, 1]]), tf.pad(scores > least_score, [[0, 1]])
     places = tf.range(count + 1)
 
-    def take_best(taken: Any, is_open: Any, chosen: Any) -> tuple[Any, Any, Any]:
+    def take_best(taken: Tensor, is_open: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         top = tf.reduce_max(tf.where(is_open, scores, tf.reduce_min(scores)))
         best = tf.argmax(tf.cast(is_open & (scores >= top), tf.int32), 0, tf.int32)
         is_apart = tf.pad(tf.gather(overlaps, best, axis=1) <= threshold, [[0, 1]])

@@ -8,11 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.matrices import Batch, last_sizes
-from tfrewrite.passes.repairs.numerics import larger, smaller
-from tfrewrite.passes.repairs.plain import failing_if, sizes
-from tfrewrite.passes.rule import Declined, RuleSet
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.control import failing_if
+from tfrewrite.ops.matrices import Batch, last_sizes
+from tfrewrite.ops.shapes import larger, sizes, smaller
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -30,16 +32,16 @@ class _Band(NamedTuple):
     def height(self) -> int:
         return self.high - self.low + 1
 
-    def width(self, rows: Any, columns: Any) -> Any:
+    def width(self, rows: Tensor, columns: Tensor) -> Tensor:
         return smaller(rows + min(self.high, 0), columns - max(self.low, 0))
 
-    def gap(self, diagonal: Any, rows: Any, columns: Any) -> Any:
+    def gap(self, diagonal: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         """How much padding stands before each diagonal."""
         length = tf.minimum(rows + tf.minimum(diagonal, 0), columns - tf.maximum(diagonal, 0))
         above, below = (int(side == "RIGHT") for side in self.align.split("_"))
         return (self.width(rows, columns) - length) * tf.where(diagonal > 0, above, below)
 
-    def places(self, rows: Any, columns: Any, outside: Any) -> Any:
+    def places(self, rows: Tensor, columns: Tensor, outside: Tensor) -> Tensor:
         """For each entry of a matrix, its place in the packed band, or else `outside`."""
         i, j = tf.range(rows)[:, None], tf.range(columns)[None]
         place = (self.high - j + i) * self.width(rows, columns) + tf.minimum(i, j) + self.gap(j - i, rows, columns)
@@ -53,15 +55,15 @@ def _band(b: RepairBuilder, node: Node, k: Value | None) -> _Band:
     return _Band(offsets[0], offsets[-1], node.attr("align") or "LEFT_LEFT")
 
 
-def _lines(batch: Batch, x: Any, inner: int) -> Any:
+def _lines(batch: Batch, x: Tensor, inner: int) -> Tensor:
     return tf.reshape(x, [batch.count, tf.reduce_prod(last_sizes(x, inner))])
 
 
-def _with_padding(batch: Batch, lines: Any, padding: Any) -> Any:
+def _with_padding(batch: Batch, lines: Tensor, padding: Tensor) -> Tensor:
     return tf.concat([lines, tf.tile(tf.reshape(padding, [1, 1]), [batch.count, 1])], 1)
 
 
-def _read(x: Any, *padding: Any, band: _Band) -> Any:
+def _read(x: Tensor, *padding: Tensor, band: _Band) -> Tensor:
     batch, (rows, columns) = Batch(x), last_sizes(x, 2)
     lines, width = _lines(batch, x, 2), band.width(rows, columns)
     if band.height == 1:
@@ -79,11 +81,11 @@ def _read(x: Any, *padding: Any, band: _Band) -> Any:
     action="replaced by Gather",
     when="The diagonals must be constant.",
 )
-def read_band(b: RepairBuilder, node: Node, x: Value, k: Value | None = None, *padding: Value) -> Any:
+def matrix_diag_part(b: RepairBuilder, node: Node, x: Value, k: Value | None = None, *padding: Value) -> Any:
     return b.trace(_read, x, *padding, band=_band(b, node, k))
 
 
-def _spread(packed: Any, padding: Any, *, band: _Band, rows: int, columns: int) -> Any:
+def _spread(packed: Tensor, padding: Tensor, *, band: _Band, rows: int, columns: int) -> Tensor:
     inner = 1 if band.height == 1 else 2
     batch, (width,) = Batch(packed, inner), last_sizes(packed, 1)
     least = width - min(band.high, 0), width + max(band.low, 0)
@@ -95,7 +97,7 @@ def _spread(packed: Any, padding: Any, *, band: _Band, rows: int, columns: int) 
     return batch.unstack(tf.gather(lines, band.places(rows, columns, band.height * width), axis=1), rows, columns)
 
 
-def _checked(lines: Any, band: _Band, width: Any, rows: Any, columns: Any) -> Any:
+def _checked(lines: Tensor, band: _Band, width: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     wanted = band.width(rows, columns)
     is_static = isinstance(wanted, int) and isinstance(width, int)
     return lines if is_static and wanted == width else failing_if(tf.not_equal(wanted, width), lines)
@@ -107,7 +109,7 @@ def _checked(lines: Any, band: _Band, width: Any, rows: Any, columns: Any) -> An
     action="replaced by Gather",
     when="All but the main diagonal of a square matrix of zeros. The diagonals and the size must be constant.",
 )
-def spread_band(
+def matrix_diag(
     b: RepairBuilder, node: Node, packed: Value, k: Value, rows: Value, columns: Value, padding: Value
 ) -> Any:
     band, height, width = _band(b, node, k), b.required(rows, "size"), b.required(columns, "size")
@@ -117,7 +119,7 @@ def spread_band(
     return b.trace(_spread, packed, padding, band=band, rows=height, columns=width)
 
 
-def _written(x: Any, packed: Any, *, band: _Band) -> Any:
+def _written(x: Tensor, packed: Tensor, *, band: _Band) -> Tensor:
     batch, (rows, columns), (width,) = Batch(x), last_sizes(x, 2), last_sizes(packed, 1)
     new = _checked(_lines(batch, packed, 1 if band.height == 1 else 2), band, width, rows, columns)
     kept = tf.reshape(tf.range(rows * columns), [rows, columns]) + band.height * width
@@ -131,7 +133,7 @@ def _written(x: Any, packed: Any, *, band: _Band) -> Any:
     action="replaced by Gather",
     when="All but the main diagonal. The diagonals must be constant.",
 )
-def write_band(b: RepairBuilder, node: Node, x: Value, packed: Value, k: Value) -> Any:
+def matrix_set_diag(b: RepairBuilder, node: Node, x: Value, packed: Value, k: Value) -> Any:
     band = _band(b, node, k)
     if band.low == band.high == 0 and x.dtype in _BUILTIN_TYPES and k.shape == ():
         return None
@@ -139,7 +141,7 @@ def write_band(b: RepairBuilder, node: Node, x: Value, packed: Value, k: Value) 
 
 
 @RULES.add("MatrixBandPart", action="replaced by a comparison of ranges, and Select", traced=True)
-def band_part(x: Any, below: Any, above: Any) -> Any:
+def matrix_band_part(x: Tensor, below: Tensor, above: Tensor) -> Tensor:
     batch, (rows, columns) = Batch(x), last_sizes(x, 2)
     below, above = tf.cast(below, tf.int32), tf.cast(above, tf.int32)
     offsets = tf.range(columns)[None, None] - tf.range(rows)[None, :, None]
@@ -154,12 +156,12 @@ def _known_sizes(x: Any) -> list[Any]:
 
 
 @RULES.add("Diag", action="replaced by MatrixDiag", traced=True)
-def tensor_diagonal(x: Any) -> Any:
+def diag(x: Tensor) -> Tensor:
     return tf.reshape(tf.linalg.diag(tf.reshape(x, [-1])), _known_sizes(x) * 2)
 
 
 @RULES.add("DiagPart", action="replaced by Gather", traced=True)
-def tensor_diagonal_part(x: Any) -> Any:
+def diag_part(x: Tensor) -> Tensor:
     half = _known_sizes(x)[: x.shape.rank // 2]
     count = tf.reduce_prod(half)
     return tf.reshape(tf.gather(tf.reshape(x, [count * count]), tf.range(count) * (count + 1)), half)

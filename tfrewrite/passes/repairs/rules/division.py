@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
-from tfrewrite.passes.repairs import indexing as ix
-from tfrewrite.passes.repairs.numerics import divide, iterate
-from tfrewrite.passes.repairs.plain import failing_if
+from tfrewrite.ops import Tensor
+from tfrewrite.ops import indexing as ix
+from tfrewrite.ops.control import failing_if, iterate
+from tfrewrite.ops.floats import divide
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -23,7 +22,7 @@ _TOP_BIT = -(2**63)
     types=FLOAT32,
     traced=True,
 )
-def floor_div(x: Any, y: Any) -> Any:
+def floor_div(x: Tensor, y: Tensor) -> Tensor:
     return tf.floor(x / y if tf.get_static_value(y) is None else divide(x, y))
 
 
@@ -34,7 +33,7 @@ def floor_div(x: Any, y: Any) -> Any:
     types=(tf.int64,),
     traced=True,
 )
-def int64_div(x: Any, y: Any, *, op: str) -> Any:
+def int64_div(x: Tensor, y: Tensor, *, op: str) -> Tensor:
     floored = ix.quotient(x, y)
     return floored if op == "FloorDiv" else floored + ix.int64((floored < 0) & tf.not_equal(floored * y, x))
 
@@ -46,7 +45,7 @@ def int64_div(x: Any, y: Any, *, op: str) -> Any:
     types=(tf.uint64,),
     traced=True,
 )
-def uint64_div_or_mod(x: Any, y: Any, *, op: str) -> Any:
+def uint64_div_or_mod(x: Tensor, y: Tensor, *, op: str) -> Tensor:
     """Twice the quotient of the half is at most one short. A divisor with the top bit fits once at most."""
     x, y = _signed(x), _signed(y)
     half = tf.bitwise.right_shift(x, 1) + ix.int64(x < 0) * _TOP_BIT
@@ -55,7 +54,7 @@ def uint64_div_or_mod(x: Any, y: Any, *, op: str) -> Any:
     return tf.bitcast(quotient if "Div" in op else x - quotient * y, tf.uint64)
 
 
-def _signed(x: Any) -> Any:
+def _signed(x: Tensor) -> Tensor:
     known = tf.get_static_value(x)
     return tf.bitcast(x, tf.int64) if known is None else tf.constant(known.view("int64"))
 
@@ -67,7 +66,7 @@ def _signed(x: Any) -> Any:
     types=(tf.int32, tf.int64),
     traced=True,
 )
-def integer_pow(x: Any, exponent: Any) -> Any:
+def pow_(x: Tensor, exponent: Tensor) -> Tensor:
     known = tf.get_static_value(exponent)
     if known is not None and known.shape == () and known > 0:
         result = x
@@ -75,7 +74,7 @@ def integer_pow(x: Any, exponent: Any) -> Any:
             result = result * result * x if bit == "1" else result * result
         return result
 
-    def take_bit(_: Any, result: Any, square: Any, rest: Any) -> list[Any]:
+    def take_bit(_: Tensor, result: Tensor, square: Tensor, rest: Tensor) -> list[Tensor]:
         return [tf.where(rest % 2 > 0, result * square, result), square * square, tf.bitwise.right_shift(rest, 1)]
 
     shape = tf.shape(x + exponent)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node
-from tfrewrite.passes.repairs.plain import sizes
-from tfrewrite.passes.rule import Declined, RuleSet
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.shapes import sizes
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -35,11 +36,11 @@ def _labels(term: str, rank: int) -> Labels:
     return [*before, *range(len(before) + len(behind) - rank if dots else 0, 0), *behind]
 
 
-def _arranged(x: Any, labels: Labels, wanted: Labels) -> Any:
+def _arranged(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
     return x if labels == wanted else tf.transpose(x, [labels.index(label) for label in wanted])
 
 
-def _reduced(x: Any, labels: Labels, needed: Labels) -> tuple[Any, Labels]:
+def _reduced(x: Tensor, labels: Labels, needed: Labels) -> tuple[Tensor, Labels]:
     """Takes the diagonal of each label that repeats, and sums those that nothing else has."""
     while (label := next((each for each in labels if labels.count(each) > 1), None)) is not None:
         pair = [axis for axis, each in enumerate(labels) if each == label][:2]
@@ -49,7 +50,7 @@ def _reduced(x: Any, labels: Labels, needed: Labels) -> tuple[Any, Labels]:
     return tf.reduce_sum(x, summed) if summed else x, [label for label in labels if label in needed]
 
 
-def _as_matrices(x: Any, labels: Labels, batch: Labels, rows: Labels, columns: Labels) -> Any:
+def _as_matrices(x: Tensor, labels: Labels, batch: Labels, rows: Labels, columns: Labels) -> Tensor:
     size = dict(zip(labels, sizes(x)))
     shape = [*(size[label] for label in batch), *(math.prod(size[each] for each in side) for side in (rows, columns))]
     return tf.reshape(_arranged(x, labels, batch + rows + columns), shape)
@@ -64,7 +65,7 @@ def _as_matrices(x: Any, labels: Labels, batch: Labels, rows: Labels, columns: L
     traced=True,
     only_if=_needs_repair,
 )
-def einsum(operands: list[Any], *, equation: str) -> Any:
+def einsum(operands: list[Tensor], *, equation: str) -> Tensor:
     if any(x.shape.rank is None for x in operands):
         raise Declined("the rank of its input is unknown")
     terms, _, result = equation.partition("->")

@@ -10,11 +10,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.passes.repairs import matrices
-from tfrewrite.passes.repairs.matrices import Batch, column, column_numbers, last_sizes, row, row_numbers, transposed
-from tfrewrite.passes.repairs.numerics import as_float, choose, is_finite, repeat
-from tfrewrite.passes.repairs.plain import failing_if, sizes
-from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+from tfrewrite.ops import Tensor, matrices
+from tfrewrite.ops.control import choose, failing_if, repeat
+from tfrewrite.ops.floats import as_float, is_finite
+from tfrewrite.ops.matrices import Batch, column, column_numbers, last_sizes, row, row_numbers, transposed
+from tfrewrite.ops.shapes import sizes
+from tfrewrite.passes.rule import FLOAT32, RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -23,7 +25,7 @@ _PIVOTED = "replaced by elimination with partial pivoting"
 _FAILS = "A singular matrix fails at run time."
 
 
-def _pivoted(k: Any, stack: Any, *others: Any) -> list[Any]:
+def _pivoted(k: Tensor, stack: Tensor, *others: Tensor) -> list[Tensor]:
     """Swaps the row with the largest entry of column k into row k, in all of them."""
     count, n, _ = sizes(stack)
     if isinstance(k, int) and k == n - 1:
@@ -32,12 +34,12 @@ def _pivoted(k: Any, stack: Any, *others: Any) -> list[Any]:
     return [matrices.reordered(each, order) for each in (stack, *others)]
 
 
-def _solved(stack: Any, right: Any) -> Any:
+def _solved(stack: Tensor, right: Tensor) -> Tensor:
     """Gauss-Jordan elimination. It meets the same pivots as TensorFlow's LU decomposition."""
     count, n, _ = sizes(stack)
     rows = row_numbers(n)
 
-    def step(k: Any, both: Any, pivots: Any) -> list[Any]:
+    def step(k: Tensor, both: Tensor, pivots: Tensor) -> list[Tensor]:
         (both,) = _pivoted(k, both)
         entries, is_pivot = column(both, k), tf.equal(rows, k)
         factors = tf.where(is_pivot, 0.0, entries / row(entries, k))
@@ -48,25 +50,25 @@ def _solved(stack: Any, right: Any) -> Any:
 
 
 @RULES.add("MatrixInverse", action=_PIVOTED, when=_FAILS, error=_ERROR, types=FLOAT32, traced=True)
-def inverse(x: Any, *, adjoint: bool) -> Any:
+def matrix_inverse(x: Any, *, adjoint: bool) -> Any:
     batch, (n,) = Batch(x), last_sizes(x, 1)
     stack = transposed(batch.stack(x)) if adjoint else batch.stack(x)
     return batch.unstack(_solved(stack, matrices.identities(batch.count, n, n)), n, n)
 
 
 @RULES.add("MatrixSolve", action=_PIVOTED, when=_FAILS, error=_ERROR, types=FLOAT32, traced=True)
-def solve(x: Any, right: Any, *, adjoint: bool) -> Any:
+def matrix_solve(x: Any, right: Any, *, adjoint: bool) -> Any:
     batch = Batch(x)
     stack = transposed(batch.stack(x)) if adjoint else batch.stack(x)
     return batch.unstack(_solved(stack, batch.stack(right)), *last_sizes(right, 2))
 
 
-def _factored(stack: Any) -> tuple[Any, Any, Any]:
+def _factored(stack: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """L and U in one matrix, the order of its rows, and the sign of that order."""
     count, n, _ = sizes(stack)
     rows, columns = row_numbers(n), column_numbers(n)
 
-    def step(k: Any, lu: Any, order: Any, sign: Any) -> list[Any]:
+    def step(k: Tensor, lu: Tensor, order: Tensor, sign: Tensor) -> list[Tensor]:
         lu, swapped = _pivoted(k, lu, order)
         entries = column(lu, k)
         pivot = row(entries, k)
@@ -80,7 +82,7 @@ def _factored(stack: Any) -> tuple[Any, Any, Any]:
 
 
 @RULES.add("Lu", action=_PIVOTED, when=_FAILS, error=_ERROR, types=FLOAT32, traced=True)
-def lu(x: Any, *, output_idx_type: tf.DType) -> Any:
+def lu(x: Tensor, *, output_idx_type: tf.DType) -> Tensor:
     batch, (n,) = Batch(x), last_sizes(x, 1)
     factors, order, _ = _factored(batch.stack(x))
     is_singular = tf.equal(matrices.diagonal(factors), 0)
@@ -89,7 +91,7 @@ def lu(x: Any, *, output_idx_type: tf.DType) -> Any:
 
 
 @RULES.add("LogMatrixDeterminant", action=_PIVOTED, error=_ERROR, types=FLOAT32, traced=True, guarded=True)
-def log_determinant(x: Any) -> Any:
+def log_matrix_determinant(x: Tensor) -> Tensor:
     batch = Batch(x)
     factors, _, sign = _factored(batch.stack(x))
     pivots = matrices.diagonal(factors)
@@ -100,18 +102,18 @@ def log_determinant(x: Any) -> Any:
 
 
 @RULES.add("MatrixDeterminant", action=_PIVOTED, error=_ERROR, types=FLOAT32, traced=True, guarded=True)
-def determinant(x: Any) -> Any:
+def matrix_determinant(x: Tensor) -> Tensor:
     """Through the logarithm, as in TensorFlow: a product of pivots may overflow on the way."""
-    sign, size = log_determinant(x)
+    sign, size = log_matrix_determinant(x)
     return sign * tf.where(is_finite(size) | (size < 0), tf.exp(size), size)
 
 
-def _cholesky(stack: Any) -> tuple[Any, Any]:
+def _cholesky(stack: Tensor) -> tuple[Tensor, Tensor]:
     """The factor of each lower triangle, and which matrices have none."""
     count, n, _ = sizes(stack)
     rows = row_numbers(n)
 
-    def step(k: Any, rest: Any) -> list[Any]:
+    def step(k: Tensor, rest: Tensor) -> list[Tensor]:
         entries = column(rest, k)
         below = tf.where(rows > k, entries, 0.0)
         return [rest - below / row(entries, k) * tf.reshape(below, [count, 1, n])]
@@ -129,18 +131,18 @@ def _cholesky(stack: Any) -> tuple[Any, Any]:
     types=FLOAT32,
     traced=True,
 )
-def cholesky(x: Any) -> Any:
+def cholesky(x: Tensor) -> Tensor:
     batch, (n,) = Batch(x), last_sizes(x, 1)
     factor, is_bad = _cholesky(batch.stack(x))
     return batch.unstack(tf.where(row_numbers(n) >= column_numbers(n), tf.where(is_bad, math.nan, factor), 0.0), n, n)
 
 
-def _substituted(stack: Any, right: Any, is_lower: bool) -> Any:
+def _substituted(stack: Tensor, right: Tensor, is_lower: bool) -> Tensor:
     n = sizes(stack)[1]
     rows, columns, pivots = row_numbers(n), column_numbers(n), matrices.diagonal(stack)
     factors = tf.where(rows > columns if is_lower else rows < columns, stack / pivots[:, None], 0.0)
 
-    def step(k: Any, right: Any) -> list[Any]:
+    def step(k: Tensor, right: Tensor) -> list[Tensor]:
         k = k if is_lower else n - 1 - k
         return [right - column(factors, k) * row(right, k)]
 
@@ -149,7 +151,7 @@ def _substituted(stack: Any, right: Any, is_lower: bool) -> Any:
 
 
 @RULES.add("MatrixTriangularSolve", action="replaced by substitution", error=_ERROR, types=FLOAT32, traced=True)
-def triangular_solve(x: Any, right: Any, *, lower: bool, adjoint: bool) -> Any:
+def matrix_triangular_solve(x: Tensor, right: Tensor, *, lower: bool, adjoint: bool) -> Tensor:
     if x.shape.rank is None or right.shape.rank is None:
         raise Declined("the rank of its input is unknown")
     if not (x.shape[:-2].is_fully_defined() and x.shape[:-2] == right.shape[:-2]):
@@ -162,7 +164,7 @@ def triangular_solve(x: Any, right: Any, *, lower: bool, adjoint: bool) -> Any:
     return batch.unstack(_substituted(stack, batch.stack(right), lower != adjoint), *last_sizes(right, 2))
 
 
-def _broadcast_size(a: Any, b: Any) -> Any:
+def _broadcast_size(a: Tensor, b: Tensor) -> Tensor:
     if isinstance(a, int):
         return b if a == 1 else a
     return _broadcast_size(b, a) if isinstance(b, int) else tf.where(tf.equal(a, 1), b, a)
@@ -182,7 +184,7 @@ def _solved_by_cholesky(stack: Any, ridge: Any, right: Any) -> Any:
     types=FLOAT32,
     traced=True,
 )
-def least_squares(x: Any, right: Any, ridge: Any, *, fast: bool) -> Any:
+def matrix_solve_ls(x: Tensor, right: Tensor, ridge: Tensor, *, fast: bool) -> Tensor:
     batch, (m, n), ridge = Batch(x), last_sizes(x, 2), as_float(ridge)
     a, b = batch.stack(x), batch.stack(right)
     if fast:

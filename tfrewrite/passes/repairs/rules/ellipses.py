@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import RuleSet
 
 RULES = RuleSet()

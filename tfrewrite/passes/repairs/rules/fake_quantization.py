@@ -7,13 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.ops import Tensor
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import RuleSet
 
 RULES = RuleSet()
 
 
-def _nudged(low: Any, high: Any, num_bits: int, narrow_range: bool) -> tuple[Any, Any, Any]:
+def _nudged(low: Tensor, high: Tensor, num_bits: int, narrow_range: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The range, moved so that zero is one of its levels, and the step between levels."""
     first, last = float(narrow_range), float(2**num_bits - 1)
     step = (high - low) / tf.where(high == high, last - first, high)  # not a constant, whose reciprocal would round
@@ -26,7 +27,7 @@ def _is_unset(low: Any, high: Any) -> Any:
     return (low == 0) & (high == 0)
 
 
-def _quantized(x: Any, low: Any, high: Any, num_bits: int, narrow_range: bool) -> Any:
+def _quantized(x: Tensor, low: Tensor, high: Tensor, num_bits: int, narrow_range: bool) -> Tensor:
     start, end, step = _nudged(low, high, num_bits, narrow_range)
     levels = tf.floor((tf.maximum(tf.minimum(x, end), start) - start) / step + 0.5) - tf.floor(0.5 - start / step)
     return tf.where(_is_unset(low, high), 0.0, levels * step)
@@ -53,7 +54,9 @@ def fake_quantization(b: RepairBuilder, node: Node, x: Value, low: Value, high: 
     error=1e-6,
     traced=True,
 )
-def range_gradient(gradient: Any, x: Any, low: Any, high: Any, *, num_bits: int, narrow_range: bool) -> Any:
+def range_gradient(
+    gradient: Tensor, x: Tensor, low: Tensor, high: Tensor, *, num_bits: int, narrow_range: bool
+) -> Tensor:
     start, end, _ = _nudged(low, high, num_bits, narrow_range)
     is_set = ~_is_unset(low, high)
     is_below, is_above = (x < start) & is_set, (x > end) & is_set
@@ -63,7 +66,7 @@ def range_gradient(gradient: Any, x: Any, low: Any, high: Any, *, num_bits: int,
 
 
 @RULES.add("FakeQuantWithMinMaxArgsGradient", action="replaced by Select")
-def fixed_range_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value) -> Value:
+def fake_quant_with_min_max_args_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value) -> Value:
     attrs = {name: node.attr(name) for name in ("num_bits", "narrow_range")}
     return b.op("FakeQuantWithMinMaxVarsGradient", gradient, x, node.attr("min"), node.attr("max"), **attrs)
 
@@ -76,12 +79,12 @@ def fixed_range_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value
     types=(tf.quint8,),
     only_if=lambda node: node.attr("mode") != "MIN_COMBINED" and node.attr("axis") == -1,
 )
-def dequantization(b: RepairBuilder, node: Node, x: Value, low: Value, high: Value) -> Value:
+def dequantize(b: RepairBuilder, node: Node, x: Value, low: Value, high: Value) -> Value:
     levels, (low, high) = b.float(b.op("Bitcast", x, type=tf.uint8)), (b.reshape(each, []) for each in (low, high))
     if node.attr("mode") == "SCALED":
-        return b.cast(b.mul(levels, b.div(high, tf.uint8.max)), node.attr("dtype"))
-    step = b.exact_div(b.sub(high, low), tf.uint8.max)
-    below_zero = b.div(low, b.select(b.op("Equal", step, 0), 1, step))
-    start = b.mul(b.mul(b.op("Sign", below_zero), b.op("Floor", b.add(b.abs(below_zero), 0.5))), step)
-    result = b.add(start, b.mul(levels, step))
+        return b.cast(levels * (high / tf.uint8.max), node.attr("dtype"))
+    step = b.exact_div(high - low, tf.uint8.max)
+    below_zero = low / b.select(b.op("Equal", step, 0), 1, step)
+    start = b.op("Sign", below_zero) * b.op("Floor", b.abs(below_zero) + 0.5) * step
+    result = start + levels * step
     return b.cast(b.select(b.op("Equal", step, 0), low, result), node.attr("dtype"))

@@ -14,11 +14,12 @@ import numpy as np
 
 from tfrewrite.ir.builder import Operand
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import chirp as at_run_time
+from tfrewrite.ops import chirp as at_run_time
 from tfrewrite.passes.repairs import factored
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.repairs.rules.complex_values import COMPLEX64, Parts, join, multiply, split
-from tfrewrite.passes.rule import Declined, RuleSet
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -57,17 +58,17 @@ def _hartley(b: RepairBuilder, rows: Value, n: int) -> Value:
     size = 1 << (2 * n - 2).bit_length()
     chirp = np.exp(-1j * np.pi * (k * k % (2 * n)) / n)
     kernel = np.fft.fft(np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj())
-    padded = Parts(*(b.pad_axis(b.mul(rows, b.table(part)), 2, 1, 0, size - n) for part in (chirp.real, chirp.imag)))
+    padded = Parts(*(b.pad_axis(rows * b.table(part), 2, 1, 0, size - n) for part in (chirp.real, chirp.imag)))
     spectrum = multiply(b, _fft(b, padded, size), Parts(b.table(kernel.real), b.table(kernel.imag)))
     real, imag = (b.slice_axis(part, 1, 0, n) for part in _inverse_fft(b, spectrum, size))
-    return b.sub(b.mul(real, b.table(chirp.real - chirp.imag)), b.mul(imag, b.table(chirp.real + chirp.imag)))
+    return real * b.table(chirp.real - chirp.imag) - imag * b.table(chirp.real + chirp.imag)
 
 
 def _fft(b: RepairBuilder, x: Parts, n: int, scale: float = 1.0) -> Parts:
     of_sum, of_difference = _hartley(b, b.add(*x), n), _hartley(b, b.sub(*x), n)
     mirror = -np.arange(n) % n
-    real, imag = b.add(of_sum, _pick(b, of_difference, mirror)), b.sub(_pick(b, of_sum, mirror), of_difference)
-    return Parts(b.mul(real, scale / 2), b.mul(imag, scale / 2))
+    real, imag = of_sum + _pick(b, of_difference, mirror), _pick(b, of_sum, mirror) - of_difference
+    return Parts(real * (scale / 2), imag * (scale / 2))
 
 
 def _inverse_fft(b: RepairBuilder, x: Parts, n: int) -> Parts:
@@ -82,11 +83,11 @@ def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
         return Parts(*factored.real_fft(b, x[0], n, outer))
     if n <= _MAX_MATRIX_LENGTH:
         ahead, behind = b.slice_axis(x[0], 1, 0, n // 2 + 1), _pick(b, x[0], -np.arange(n // 2 + 1) % n)
-        even, odd = b.add(ahead, behind), b.sub(ahead, behind)
+        even, odd = ahead + behind, ahead - behind
         return Parts(b.op("MatMul", even, b.table(_waves(n).real)), b.op("MatMul", odd, b.table(_waves(n).imag)))
-    hartley, k = b.mul(_hartley(b, x[0], n), 0.5), np.arange(n // 2 + 1)
+    hartley, k = _hartley(b, x[0], n) * 0.5, np.arange(n // 2 + 1)
     ahead, behind = b.slice_axis(hartley, 1, 0, len(k)), _pick(b, hartley, -k % n)
-    return Parts(b.add(behind, ahead), b.sub(behind, ahead))
+    return Parts(behind + ahead, behind - ahead)
 
 
 def _inverse_real_fft(b: RepairBuilder, x: Parts, n: int) -> list[Value]:
@@ -96,12 +97,12 @@ def _inverse_real_fft(b: RepairBuilder, x: Parts, n: int) -> list[Value]:
     if n <= _MAX_MATRIX_LENGTH:
         waves = _waves(n) * (2 / n)
         even, odd = b.op("MatMul", x.real, b.table(waves.real)), b.op("MatMul", x.imag, b.table(waves.imag))
-        mirrored = [_pick(b, b.sub(even, odd), n - k[bins:])] if n > 2 else []
-        return [b.concat([b.add(even, odd), *mirrored], 1)]
+        mirrored = [_pick(b, even - odd, n - k[bins:])] if n > 2 else []
+        return [b.concat([even + odd, *mirrored], 1)]
     choices = b.concat([b.sub(*x), b.add(*x), x.real], 1)
     is_real = 2 * k % n == 0  # the imaginary parts of the first and the middle bin do not count
     columns = np.where(is_real, 2 * bins + k, np.where(k < bins, k, bins + n - k))
-    return [b.mul(_hartley(b, _pick(b, choices, columns), n), 1 / n)]
+    return [_hartley(b, _pick(b, choices, columns), n) * (1 / n)]
 
 
 _AT_RUN_TIME: dict[Callable[..., Sequence[Value]], Callable[..., object]] = {
@@ -126,7 +127,7 @@ def _along(
     else:
         *sizes, length = b.dims(parts[0])
         leading = b.tensor(sizes)
-    bins = n // 2 + 1 if isinstance(n, int) else b.add(b.op("FloorDiv", n, 2), 1)
+    bins = n // 2 + 1 if isinstance(n, int) else b.op("FloorDiv", n, 2) + 1
     needed = bins if transform is _inverse_real_fft else n
     are_rows = all(part.rank == 2 for part in parts)  # a reshape to computed sizes is a copy
     rows = [part if are_rows else b.reshape(part, [-1, length]) for part in parts]

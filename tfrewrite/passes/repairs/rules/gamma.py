@@ -8,7 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.numerics import as_float, broadcast, is_finite, iterate, polynomial
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.control import iterate
+from tfrewrite.ops.floats import as_float, is_finite, polynomial
+from tfrewrite.ops.shapes import broadcast
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet(guarded=True)
@@ -22,16 +25,16 @@ _VAST = 1e30
 """Beyond it the logarithm of the gamma function may overflow."""
 
 
-def _is_whole(x: Any) -> Any:
+def _is_whole(x: Tensor) -> Tensor:
     return tf.equal(x, tf.floor(x))
 
 
-def _any(conditions: Any) -> Any:
+def _any(conditions: Tensor) -> Tensor:
     return tf.reduce_sum(as_float(conditions)) > 0
 
 
 @RULES.add("Digamma", action="replaced by a recurrence and a series", error=5e-6, types=FLOAT32, traced=True)
-def digamma(x: Any) -> Any:
+def digamma(x: Tensor) -> Tensor:
     positive = tf.where(x > 0, x, 1 - x)
     z = positive + _SHIFT
     series = polynomial(1 / (z * z), [0, *(each / (2 * k) for k, each in enumerate(_BERNOULLI[:3], 1))])
@@ -49,7 +52,7 @@ def digamma(x: Any) -> Any:
     types=FLOAT32,
     traced=True,
 )
-def zeta(x: Any, q: Any) -> Any:
+def zeta(x: Tensor, q: Tensor) -> Tensor:
     x, q = broadcast(x, q)
     is_pole, is_undefined = (q <= 0) & _is_whole(q), (x < 1) | ((q <= 0) & ~_is_whole(x))
     start = tf.where(is_pole | is_undefined, 1.0, q)
@@ -71,19 +74,19 @@ def zeta(x: Any, q: Any) -> Any:
 
 
 @RULES.add("Polygamma", action="replaced by Digamma and Zeta", error=5e-5, types=FLOAT32, traced=True)
-def polygamma(n: Any, x: Any) -> Any:
+def polygamma(n: Tensor, x: Tensor) -> Tensor:
     factor = tf.exp(tf.math.lgamma(n + 1)) * tf.where(_is_whole(n * 0.5), -1.0, 1.0)
     result = tf.where(tf.equal(n, 0), tf.where(tf.equal(x, 0), math.nan, digamma(x)), factor * zeta(n + 1, x))
     return tf.where(_is_whole(n) & (n >= 0), result, math.nan)
 
 
-def _continued_fraction(first: Any, terms: Callable[[Any], list[tuple[Any, Any]]]) -> Any:
+def _continued_fraction(first: Tensor, terms: Callable[[Tensor], list[tuple[Tensor, Tensor]]]) -> Tensor:
     """`first + a1 / (b1 + a2 / (b2 + ...))` by Lentz's method. `terms(k)` gives the next few (a, b), from k = 1."""
 
-    def nonzero(x: Any) -> Any:
+    def nonzero(x: Tensor) -> Tensor:
         return tf.where(tf.abs(x) < 1e-20, 1e-20, x)
 
-    def extend(k: Any, value: Any, upper: Any, lower: Any, change: Any) -> list[Any]:
+    def extend(k: Tensor, value: Tensor, upper: Tensor, lower: Tensor, change: Tensor) -> list[Tensor]:
         is_open, factor = change > _SETTLED, 1.0
         for a, b in terms(as_float(k + 1)):
             upper, lower = nonzero(b + a / upper), nonzero(b + a / lower)
@@ -95,13 +98,13 @@ def _continued_fraction(first: Any, terms: Callable[[Any], list[tuple[Any, Any]]
     return iterate(lambda k, *now: (k < _MAX_TERMS) & _any(now[3] > _SETTLED), extend, *state)[0]
 
 
-def _incomplete_gamma(a: Any, x: Any, is_upper: bool) -> Any:
+def _incomplete_gamma(a: Tensor, x: Tensor, is_upper: bool) -> Tensor:
     """A series gives the lower part for a small x, and a continued fraction the upper part for a large one."""
     a, x = broadcast(a, x)
     is_large = (x > 1) & (x > a)
     near, far = tf.where(is_large, 0.0, x), tf.where(is_large & is_finite(x), x, 2 * a + 100)
 
-    def add_term(k: Any, total: Any, term: Any) -> list[Any]:
+    def add_term(k: Tensor, total: Tensor, term: Tensor) -> list[Tensor]:
         term *= near / (a + as_float(k + 1))
         return [total + term, term]
 
@@ -124,24 +127,24 @@ _LOOPED = {
 }
 
 
-@RULES.add("Igamma", **_LOOPED)  # type: ignore[arg-type]
-def lower_gamma(a: Any, x: Any) -> Any:
+@RULES.add("Igamma", **_LOOPED)
+def igamma(a: Any, x: Any) -> Any:
     return _incomplete_gamma(a, x, is_upper=False)
 
 
-@RULES.add("Igammac", **_LOOPED)  # type: ignore[arg-type]
-def upper_gamma(a: Any, x: Any) -> Any:
+@RULES.add("Igammac", **_LOOPED)
+def igammac(a: Any, x: Any) -> Any:
     return _incomplete_gamma(a, x, is_upper=True)
 
 
-@RULES.add("Betainc", **_LOOPED)  # type: ignore[arg-type]
-def incomplete_beta(a: Any, b: Any, x: Any) -> Any:
+@RULES.add("Betainc", **_LOOPED)
+def betainc(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     a, b, x = broadcast(a, b, x)
     is_defined = (a > 0) & (b > 0) & (x >= 0) & (x <= 1)
     is_mirrored = x > (a + 1) / (a + b + 2)  # the fraction converges quickly only below the mean
     a, b, x = tf.where(is_mirrored, b, a), tf.where(is_mirrored, a, b), tf.where(is_mirrored, 1 - x, x)
 
-    def terms(k: Any) -> list[tuple[Any, Any]]:
+    def terms(k: Tensor) -> list[tuple[Tensor, Tensor]]:
         middle = a + (2 * k - 1)
         odd = -x * (a + (k - 1)) * (a + b + (k - 1)) / ((a + (2 * k - 2)) * middle)
         return [(odd, 1.0), (x * k * (b - k) / (middle * (middle + 1)), 1.0)]

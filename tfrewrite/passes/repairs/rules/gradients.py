@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -16,7 +16,7 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 @RULES.add("BroadcastGradientArgs", action="replaced by Equal and Where", when="The shapes are dynamic.")
-def broadcast_axes(b: RepairBuilder, node: Node, *shapes: Value) -> list[Value]:
+def broadcast_gradient_args(b: RepairBuilder, node: Node, *shapes: Value) -> list[Value]:
     """The axes where each shape has a 1 or nothing, and none if the shapes are the same."""
     first, second = (shape.fact.items for shape in shapes)
     if first is not None and first == second and None not in first:
@@ -25,27 +25,27 @@ def broadcast_axes(b: RepairBuilder, node: Node, *shapes: Value) -> list[Value]:
     rank = b.maximum(*ranks)
     # Less 1, so that padding adds a 1. One more entry keeps the shape of a scalar from being empty.
     padded = [
-        b.concat([b.pad_axis(b.sub(b.cast(shape, tf.int32), 1), 1, 0, b.sub(rank, own), 0), [1]])
+        b.concat([b.pad_axis(b.cast(shape, tf.int32) - 1, 1, 0, rank - own, 0), [1]])
         if own != 0
         else b.pad_axis(b.constant([1]), 1, 0, rank, 0)
         for shape, own in zip(shapes, ranks)
     ]
-    differ = b.either(b.op("NotEqual", *ranks), b.any(b.op("NotEqual", *padded)))
-    places = (b.op("Where", b.both(b.op("Equal", each, 0), differ)) for each in padded)
+    differ = b.op("NotEqual", *ranks) | b.any(b.op("NotEqual", *padded))
+    places = (b.op("Where", b.op("Equal", each, 0) & differ) for each in padded)
     return [b.cast(b.reshape(each, [-1]), shapes[0].dtype) for each in places]
 
 
 @RULES.add("ShapeN", action="replaced by Shape", when="A shape is dynamic.")
-def shapes(b: RepairBuilder, node: Node, *inputs: Value) -> list[Value] | None:
+def shape_n(b: RepairBuilder, node: Node, *inputs: Value) -> list[Value] | None:
     if all(is_static(x.shape) for x in inputs):
         return None
     return [b.op("Shape", x, out_type=node.attr("out_type")) for x in inputs]
 
 
 @RULES.add("ConcatOffset", action="replaced by a running sum", when="The shapes are dynamic.")
-def concat_offsets(b: RepairBuilder, node: Node, axis: Value, *shapes: Value) -> list[Value]:
+def concat_offset(b: RepairBuilder, node: Node, axis: Value, *shapes: Value) -> list[Value]:
     rank = b.dim(shapes[0], 0)
-    is_axis = b.op("Equal", b.range(rank), b.op("FloorMod", axis, rank))
+    is_axis = b.op("Equal", b.range(rank), axis % rank)
     offsets = [b.zeros([rank], shapes[0].dtype)]
     for shape in shapes[:-1]:
         offsets.append(b.select(is_axis, b.add(offsets[-1], shape), 0))
@@ -61,7 +61,7 @@ def invert_permutation(b: RepairBuilder, node: Node, x: Value) -> Value | None:
 
 
 @RULES.add("StridedSliceGrad", action="replaced by StridedSlice of places, and UnsortedSegmentSum", types=FLOAT32)
-def strided_slice_gradient(b: RepairBuilder, node: Node, shape: Value, *rest: Value) -> Value:
+def strided_slice_grad(b: RepairBuilder, node: Node, shape: Value, *rest: Value) -> Value:
     *bounds, gradient = rest
     shape = b.cast(shape, tf.int32)
     count = b.op("Prod", shape, 0)
@@ -89,9 +89,9 @@ def stitch(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
     row = b.op("Slice", b.shape(data[0]), [b.op("Rank", indices[0])], [-1])
     rows = b.concat([b.reshape(each, b.concat([[b.op("Size", at)], row])) for at, each in zip(indices, data)])
     places = b.concat([b.reshape(each, [-1]) for each in indices])
-    count = b.add(b.op("Max", b.concat([places, [-1]]), 0), 1)
+    count = b.op("Max", b.concat([places, [-1]]), 0) + 1
     rows = b.concat([b.zeros(b.concat([[1], row]), rows.dtype), rows])
-    sources = b.op("UnsortedSegmentMax", b.add(b.range(b.dim(places, 0)), 1), places, count)
+    sources = b.op("UnsortedSegmentMax", b.range(b.dim(places, 0)) + 1, places, count)
     return b.gather(rows, b.maximum(sources, 0))
 
 
@@ -105,15 +105,15 @@ def stitch(b: RepairBuilder, node: Node, *inputs: Value) -> Value | None:
 def activation_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value) -> Value:
     """For Elu and Selu, `x` is the activation's result."""
     slopes = {
-        "ReluGrad": lambda: b.float(b.less(0, x)),
-        "Relu6Grad": lambda: b.float(b.both(b.less(0, x), b.less(x, 6))),
-        "LeakyReluGrad": lambda: b.select(b.less(0, x), 1.0, node.attr("alpha")),
-        "EluGrad": lambda: b.select(b.less(x, 0), b.add(x, 1), 1),
-        "SeluGrad": lambda: b.select(b.op("GreaterEqual", x, 0), _SELU_SCALE, b.add(x, _SELU_SCALE * _SELU_ALPHA)),
+        "ReluGrad": lambda: b.float(x > 0),
+        "Relu6Grad": lambda: b.float((x > 0) & (x < 6)),
+        "LeakyReluGrad": lambda: b.select(x > 0, 1.0, node.attr("alpha")),
+        "EluGrad": lambda: b.select(x < 0, x + 1, 1),
+        "SeluGrad": lambda: b.select(x >= 0, _SELU_SCALE, x + _SELU_SCALE * _SELU_ALPHA),
         "SoftplusGrad": lambda: b.op("Sigmoid", x),
-        "SoftsignGrad": lambda: b.div(1, b.square(b.add(b.abs(x), 1))),
+        "SoftsignGrad": lambda: 1 / b.square(b.abs(x) + 1),
     }
-    return b.mul(gradient, slopes[node.op]())
+    return gradient * slopes[node.op]()
 
 
 @RULES.add(
@@ -122,11 +122,11 @@ def activation_gradient(b: RepairBuilder, node: Node, gradient: Value, x: Value)
 def power_gradient(b: RepairBuilder, node: Node, y: Value, gradient: Value) -> Value:
     """A zero gradient stays zero, even where the derivative is infinite."""
     if node.op == "SqrtGrad":
-        product = b.div(b.mul(gradient, 0.5), y)
+        product = gradient * 0.5 / y
     elif node.op == "RsqrtGrad":
-        product = b.mul(b.mul(b.square(y), -0.5), b.mul(y, gradient))
+        product = b.square(y) * -0.5 * (y * gradient)
     else:
-        product = b.neg(b.mul(gradient, b.square(y)))
+        product = -(gradient * b.square(y))
     return b.select(b.op("Equal", gradient, 0), 0, product)
 
 
@@ -137,10 +137,12 @@ def power_gradient(b: RepairBuilder, node: Node, y: Value, gradient: Value) -> V
     error=2e-6,
     types=FLOAT32,
 )
-def sparse_cross_entropy(b: RepairBuilder, node: Node, logits: Value, labels: Value) -> list[Value] | None:
+def sparse_softmax_cross_entropy_with_logits(
+    b: RepairBuilder, node: Node, logits: Value, labels: Value
+) -> list[Value] | None:
     if is_static(logits.shape):
         return None
     classes = b.range(b.sizes(logits, 2)[1])
     is_label = b.op("Equal", b.expand(b.gather(classes, labels), 1), classes)  # Gather rejects a bad label
-    loss = b.neg(b.op("Sum", b.select(is_label, b.op("LogSoftmax", logits), 0), 1))
-    return [loss, b.sub(b.op("Softmax", logits), b.float(is_label))]
+    loss = -b.op("Sum", b.select(is_label, b.op("LogSoftmax", logits), 0), 1)
+    return [loss, b.op("Softmax", logits) - b.float(is_label)]

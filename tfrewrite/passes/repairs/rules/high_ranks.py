@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet()
@@ -24,7 +24,7 @@ def pad(b: RepairBuilder, node: Node, x: Value, paddings: Value, *filler: Value)
             continue
         x = b.reshape(x, [b.product(sizes[:axis]), sizes[axis], b.product(sizes[axis + 1 :])])
         x = b.op(node.op, x, [[0, 0], [before, after], [0, 0]], *filler)
-        sizes[axis] = b.add(sizes[axis], b.add(before, after))
+        sizes[axis] = sizes[axis] + (before + after)
     return b.reshape(x, sizes)
 
 

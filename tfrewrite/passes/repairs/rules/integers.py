@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import builtin_table, plain
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.rule import Declined, RuleSet, Stage
+from tfrewrite.ops import Tensor, shapes
+from tfrewrite.passes.repairs import builtin_table
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
+from tfrewrite.passes.rule import RuleSet, Stage
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -46,12 +46,12 @@ def true_division(b: RepairBuilder, node: Node, x: Value) -> Value | None:
         return None
     b.wait_for([*quotient.controls, *x.node.controls])
     if dtype == tf.float32 and not rounding:
-        return b.div(b.float(top), b.float(bottom))
+        return b.float(top) / b.float(bottom)
     if tf.int64 in (top.dtype, bottom.dtype):
         return None  # beyond 2**53 TensorFlow rounds them
     result = b.op("FloorDiv" if rounding else "TruncateDiv", top, bottom)
     if rounding == "Ceil":
-        result = b.add(result, b.cast(b.op("NotEqual", b.op("FloorMod", top, bottom), 0), tf.int32))
+        result = result + b.cast(b.op("NotEqual", b.op("FloorMod", top, bottom), 0), tf.int32)
     return b.cast(result, dtype)
 
 
@@ -73,11 +73,11 @@ def _integer_behind(b: RepairBuilder, value: Value) -> Value | None:
 )
 def truncate_mod(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
     if x.dtype == tf.float32:
-        rest = b.op("FloorMod", b.abs(x), b.abs(y))
-        return b.select(b.less(x, 0), b.neg(rest), rest)
-    rest = b.op("FloorMod", x, y)
-    has_wrong_sign = b.both(b.op("NotEqual", rest, 0), b.op("NotEqual", b.less(x, 0), b.less(y, 0)))
-    return b.select(has_wrong_sign, b.sub(rest, y), rest)
+        rest = b.abs(x) % b.abs(y)
+        return b.select(x < 0, -rest, rest)
+    rest = x % y
+    has_wrong_sign = b.op("NotEqual", rest, 0) & b.op("NotEqual", x < 0, y < 0)
+    return b.select(has_wrong_sign, rest - y, rest)
 
 
 @RULES.add(
@@ -88,7 +88,7 @@ def truncate_mod(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
 )
 def on_integers(b: RepairBuilder, node: Node, x: Value, *bias: Value) -> Value:
     forms = {
-        "Abs": lambda: b.maximum(x, b.neg(x)),
+        "Abs": lambda: b.maximum(x, -x),
         "Sign": lambda: b.clip(x, -1, 1),
         "Relu6": lambda: b.clip(x, 0, 6),
         "Round": lambda: x,
@@ -103,7 +103,7 @@ def on_integers(b: RepairBuilder, node: Node, x: Value, *bias: Value) -> Value:
     only_if=lambda node: node.attr("T") in _DIVIDED_TYPES and any(x.fact.items == (6,) for x in node.inputs),
 )
 def at_most_six(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
-    return b.select(b.less(x, y), x, y)
+    return b.select(x < y, x, y)
 
 
 @RULES.add(
@@ -123,10 +123,10 @@ def split_int64(b: RepairBuilder, node: Node, *inputs: Value) -> list[Value]:
     x, count = inputs[-1], len(node.outputs)
     if node.op == "Split":
         shape = b.shape(x)
-        size = b.op("FloorDiv", b.gather(shape, b.op("FloorMod", inputs[0], b.dim(shape, 0))), count)
+        size = b.gather(shape, inputs[0] % b.dim(shape, 0)) // count
         return b.node("SplitV", x, [size] * count, inputs[0], num_split=count).outputs
     shape, axis = b.shape(x), node.attr("axis")
-    is_bad = b.op("NotEqual", b.gather(shape, b.op("FloorMod", axis, b.dim(shape, 0))), count)
+    is_bad = b.op("NotEqual", b.gather(shape, axis % b.dim(shape, 0)), count)
     return [b.gather(x, b.guarded(place, is_bad), axis) for place in range(count)]
 
 
@@ -146,15 +146,15 @@ def integer_product(b: RepairBuilder, node: Node, x: Value, y: Value) -> list[Va
     return b.trace(_sum_of_outer_products, x, y, flip_x=node.attr(flips[0]), flip_y=node.attr(flips[1]))
 
 
-def _sum_of_outer_products(x: Any, y: Any, flip_x: bool, flip_y: bool) -> Any:
+def _sum_of_outer_products(x: Tensor, y: Tensor, flip_x: bool, flip_y: bool) -> Tensor:
     x_axis, y_axis = x.shape.rank - 1 - flip_x, y.shape.rank - 2 + flip_y
 
-    def step(k: Any, total: Any) -> tuple[Any, Any]:
+    def step(k: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
         return k + 1, total + tf.expand_dims(tf.gather(x, k, axis=x_axis), -1) * tf.expand_dims(
             tf.gather(y, k, axis=y_axis), -2
         )
 
     outer = tf.expand_dims(tf.reduce_sum(x, x_axis), -1) + tf.expand_dims(tf.reduce_sum(y, y_axis), -2)
     depth = tf.maximum(tf.shape(x)[x_axis], tf.shape(y)[y_axis])  # if they differ, a Gather fails
-    _, total = tf.while_loop(lambda k, _: k < depth, step, (0, tf.zeros(plain.sizes(outer), x.dtype)))
-    return tf.reshape(total, plain.sizes(outer))
+    _, total = tf.while_loop(lambda k, _: k < depth, step, (0, tf.zeros(shapes.sizes(outer), x.dtype)))
+    return tf.reshape(total, shapes.sizes(outer))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.numerics import interpolated, polynomial
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.floats import interpolated, polynomial
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
 RULES = RuleSet(guarded=True)
@@ -18,7 +19,7 @@ _SPACING = 0.375
 
 
 @RULES.add("Dawsn", action="replaced by a series, and by a sum of Gaussians", error=2e-6, types=FLOAT32, traced=True)
-def dawson(x: Any) -> Any:
+def dawsn(x: Tensor) -> Tensor:
     """Rybicki's formula: the sum of exp(-(x - nh)^2) / n over odd n, of which only those near x / h count."""
     near = x * polynomial(x * x, np.cumprod([1, *(-2 / (2 * k + 1) for k in range(1, 7))]).tolist())
     middle = 2 * tf.round(x * (0.5 / _SPACING))
@@ -28,14 +29,14 @@ def dawson(x: Any) -> Any:
     return tf.where(tf.abs(x) < 0.5, near, far)
 
 
-def _fresnel(x: Any, is_sine: bool) -> Any:
+def _fresnel(x: Tensor, is_sine: bool) -> Tensor:
     """Far out, C + iS is (1 + i) / 2 less a wave whose amplitude is smooth in 1 / x."""
     size, phase = tf.abs(x), x * x * (math.pi / 2)
     powers = range(is_sine, 20, 2)
     near = x * polynomial(phase * phase, [(-1) ** (n // 2) / (math.factorial(n) * (2 * n + 1)) for n in powers])
     places, weights = np.polynomial.laguerre.laggauss(60)
 
-    def amplitude(inverse: Any) -> Any:
+    def amplitude(inverse: Tensor) -> Tensor:
         return np.exp(np.outer(inverse, places) ** 2 / (2j * math.pi)) @ weights * (1 if is_sine else 1j) / math.pi
 
     real = interpolated(lambda each: amplitude(each).real, 1 / size, 0, 1 / 1.5, 8)
@@ -45,18 +46,18 @@ def _fresnel(x: Any, is_sine: bool) -> Any:
 
 
 @RULES.add("FresnelSin", action=_ACTION, error=1e-5, types=FLOAT32, traced=True)
-def fresnel_sine(x: Any) -> Any:
+def fresnel_sin(x: Any) -> Any:
     return _fresnel(x, is_sine=True)
 
 
 @RULES.add("FresnelCos", action=_ACTION, error=1e-5, types=FLOAT32, traced=True)
-def fresnel_cosine(x: Any) -> Any:
+def fresnel_cos(x: Any) -> Any:
     return _fresnel(x, is_sine=False)
 
 
 @RULES.add("Expint", action=_ACTION, error=1e-5, types=FLOAT32, traced=True)
-def exponential_integral(x: Any) -> Any:
-    def scaled(inverse: Any) -> Any:
+def expint(x: Tensor) -> Tensor:
+    def scaled(inverse: Tensor) -> Tensor:
         k = np.arange(1, 400)
         series = (np.cumprod(1 / np.outer(inverse, k), 1) / k).sum(1)
         return (np.euler_gamma - np.log(inverse) + series) * np.exp(-1 / inverse) / inverse

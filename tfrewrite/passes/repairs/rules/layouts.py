@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import RuleSet
 from tfrewrite.support import tf_private
 

@@ -12,8 +12,8 @@ import tensorflow as tf
 from tfrewrite.ir import calls, traits
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs import builtin_table, carriers
-from tfrewrite.passes.repairs.building import RepairBuilder
 from tfrewrite.passes.repairs.carriers import HALVES
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import ANY_OP, RuleSet, Stage
 from tfrewrite.support import tf_private
 
@@ -95,7 +95,7 @@ def cast_uint64(b: RepairBuilder, node: Node, x: Value) -> Value | None:
         return None
     if dtype == tf.uint64:
         if x.dtype.is_floating:
-            x = b.select(b.less(b.float(x), wrap / 2), b.float(x), b.sub(b.float(x), wrap))
+            x = b.select(b.float(x) < wrap / 2, b.float(x), b.float(x) - wrap)
         return b.op("Bitcast", b.cast(x, tf.int64), type=dtype)
     x = carriers.as_signed(b, x)
-    return b.cast(b.select(b.less(x, 0), b.add(b.float(x), wrap), b.float(x)) if dtype.is_floating else x, dtype)
+    return b.cast(b.select(x < 0, b.float(x) + wrap, b.float(x)) if dtype.is_floating else x, dtype)

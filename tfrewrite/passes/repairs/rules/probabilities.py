@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.numerics import interpolated, is_finite, is_number, iterate
-from tfrewrite.passes.repairs.plain import sizes
-from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.control import iterate
+from tfrewrite.ops.floats import interpolated, is_finite, is_number
+from tfrewrite.ops.shapes import sizes
+from tfrewrite.passes.rule import FLOAT32, RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet(guarded=True)
 
@@ -26,12 +29,12 @@ def _exact_ratio(depth: Any) -> Any:
     return -np.vectorize(NormalDist().inv_cdf)(np.exp(-depth) / (2 + 2 * x)) / x
 
 
-def _quantile(x: Any, rest: Any, scale: float) -> Any:
+def _quantile(x: Tensor, rest: Tensor, scale: float) -> Tensor:
     """`rest` is 1 - x * x, with all its digits. As a function of its logarithm the quantile is smooth."""
     depth = -tf.math.log(rest)
     middle = interpolated(lambda each: scale * _exact_ratio(each), depth, 0, _TAIL, 9)
 
-    def over_root(inverse: Any) -> Any:
+    def over_root(inverse: Tensor) -> Tensor:
         return scale * _exact_ratio(inverse**-2) * inverse
 
     root = tf.sqrt(depth)
@@ -41,27 +44,27 @@ def _quantile(x: Any, rest: Any, scale: float) -> Any:
 
 
 @RULES.add("Erfinv", action="replaced by polynomials of a logarithm", error=5e-6, types=FLOAT32, traced=True)
-def inverse_erf(x: Any) -> Any:
+def erfinv(x: Any) -> Any:
     return _quantile(x, (1 - x) * (1 + x), math.sqrt(0.5))
 
 
 @RULES.add("Ndtri", action="replaced by polynomials of a logarithm", error=5e-6, types=FLOAT32, traced=True)
-def normal_quantile(p: Any) -> Any:
+def ndtri(p: Any) -> Any:
     return _quantile(2 * p - 1, 4 * p * (1 - p), 1.0)
 
 
 @RULES.add("Xlogy", action="replaced by Log and Select", error=1e-6, types=FLOAT32, traced=True)
-def x_log_y(x: Any, y: Any) -> Any:
+def xlogy(x: Tensor, y: Tensor) -> Tensor:
     return tf.where(tf.equal(x, 0), 0.0, x * tf.math.log(y))
 
 
 @RULES.add("Xlog1py", action="replaced by Log and Select", error=1e-6, types=FLOAT32, traced=True)
-def x_log1p_y(x: Any, y: Any) -> Any:
+def xlog1py(x: Tensor, y: Tensor) -> Tensor:
     return tf.where(tf.equal(x, 0), 0.0, x * tf.math.log1p(y))
 
 
 @RULES.add("Xdivy", action="replaced by Div and Select", error=3e-7, types=FLOAT32, traced=True)
-def x_over_y(x: Any, y: Any) -> Any:
+def xdivy(x: Tensor, y: Tensor) -> Tensor:
     return tf.where(tf.equal(x, 0), 0.0, x / y)
 
 
@@ -73,7 +76,7 @@ def x_over_y(x: Any, y: Any) -> Any:
     types=FLOAT32,
     traced=True,
 )
-def cumulative_logsumexp(x: Any, axis: Any, *, exclusive: bool, reverse: bool) -> Any:
+def cumulative_logsumexp(x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor:
     axis = tf.get_static_value(axis)
     if axis is None or x.shape.rank is None:
         raise Declined("its axis is not constant, or its rank is unknown")
@@ -81,13 +84,13 @@ def cumulative_logsumexp(x: Any, axis: Any, *, exclusive: bool, reverse: bool) -
     length = shape[axis]
     x, places = tf.reshape(x, [math.prod(shape[:axis]), length, math.prod(shape[axis + 1 :])]), tf.range(length)
 
-    def shifted(x: Any, distance: Any) -> tuple[Any, Any]:
+    def shifted(x: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:
         """Each entry's predecessor at this distance, and where there is none."""
         wanted = places + distance if reverse else places - distance
         is_missing = (wanted < 0) | (wanted >= length)
         return tf.gather(x, tf.where(is_missing, 0, wanted), axis=1), is_missing[:, None]
 
-    def double(_: Any, x: Any, distance: Any) -> list[Any]:
+    def double(_: Tensor, x: Tensor, distance: Tensor) -> list[Tensor]:
         other, is_missing = shifted(x, distance)
         top = tf.where(other > x, other, x)
         total = tf.where(is_finite(top), top + tf.math.log1p(tf.exp(-tf.abs(x - other))), top)

@@ -8,14 +8,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.ir.analysis import evaluating
+from tfrewrite.ir.analysis import evaluator
 from tfrewrite.ir.facts import is_static
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import LARGEST, MAX_TABLE_SIZE, RepairBuilder
-from tfrewrite.passes.repairs.numerics import as_float, is_finite, iterate, unstacked
-from tfrewrite.passes.repairs.philox import Stream, advanced, fractions, unsigned
-from tfrewrite.passes.repairs.plain import failing_if, sizes
-from tfrewrite.passes.rule import Declined, RuleSet, Stage
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.control import failing_if, iterate
+from tfrewrite.ops.floats import as_float, is_finite
+from tfrewrite.ops.philox import Stream, advanced, fractions, unsigned
+from tfrewrite.ops.shapes import sizes, unstacked
+from tfrewrite.passes.repairs.repair_builder import LARGEST, MAX_TABLE_SIZE, RepairBuilder
+from tfrewrite.passes.rule import RuleSet, Stage
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -33,37 +36,37 @@ _SAME_NUMBERS = "replaced by Philox in integer arithmetic"
 # Distributions. Each takes a source of words, a count and a type, and returns a vector.
 
 
-def _uniform(source: Any, count: Any, dtype: tf.DType) -> Any:
+def _uniform(source: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
     if dtype == tf.float64:  # of two words, and rounded to float32
         high, low = unstacked(tf.reshape(source.words(2 * count), [count, 2]), 2, axis=1)
         return tf.minimum(fractions(high, 20) + as_float(unsigned(low)) * 2.0**-52, 1 - 2.0**-24)
     return fractions(source.words(count), _FRACTION_BITS[dtype])
 
 
-def _box_muller(uniform: Any) -> Any:
+def _box_muller(uniform: Tensor) -> Tensor:
     first, second = tf.unstack(tf.reshape(uniform, [-1, 2]), 2, axis=1)
     radius, angle = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7))), second * (2 * math.pi)
     return tf.reshape(tf.stack([tf.sin(angle) * radius, tf.cos(angle) * radius], 1), [-1])
 
 
-def _normal(source: Any, count: Any, dtype: tf.DType) -> Any:
+def _normal(source: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
     return _box_muller(_uniform(source, count // 2 * 2 + 2, dtype if dtype == tf.float64 else tf.float32))[:count]
 
 
-def _truncated_normal(stream: Stream, count: Any, dtype: tf.DType) -> Any:
+def _truncated_normal(stream: Stream, count: Tensor, dtype: tf.DType) -> Tensor:
     numbers = tf.cast(tf.range(count // 4 + 1), tf.int64)[:, None] * _BLOCKS_RESERVED + list(range(_BLOCKS_TRIED))
     candidates = tf.reshape(_box_muller(fractions(stream.blocks(tf.reshape(numbers, [-1])))), [-1, 4 * _BLOCKS_TRIED])
     first_accepted = tf.math.top_k(as_float(tf.abs(candidates) < _TRUNCATION), 4).indices
     return tf.reshape(tf.gather(candidates, first_accepted, batch_dims=1), [-1])[:count]
 
 
-def _any_integers(source: Any, count: Any, dtype: tf.DType) -> Any:
+def _any_integers(source: Tensor, count: Tensor, dtype: tf.DType) -> Tensor:
     if dtype.size == 4:
         return tf.bitcast(source.words(count), dtype)
     return tf.bitcast(tf.reshape(source.words(2 * count), [count, 2]), dtype)
 
 
-def _integers(source: Any, count: Any, dtype: tf.DType, low: Any, high: Any) -> Any:
+def _integers(source: Tensor, count: Tensor, dtype: tf.DType, low: Tensor, high: Tensor) -> Tensor:
     """`low` plus an unsigned number modulo the span."""
     low, high = tf.cast(low, tf.int64), tf.cast(high, tf.int64)
     span = failing_if((low >= high) & (count > 0), tf.where(low < high, high - low, tf.ones_like(low)))
@@ -88,17 +91,19 @@ _DISTRIBUTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _count(shape: Any) -> Any:
+def _count(shape: Tensor) -> Tensor:
     known = tf.get_static_value(shape)
     return tf.reduce_prod(shape) if known is None else tf.constant(math.prod(known.tolist()))
 
 
-def _filled(distribution: Callable[..., Any], source: Any, shape: Any, dtype: tf.DType, *limits: Any) -> Any:
+def _filled(
+    distribution: Callable[..., Tensor], source: Tensor, shape: Tensor, dtype: tf.DType, *limits: Tensor
+) -> Tensor:
     shape = tf.cast(shape, tf.int32)
     return tf.cast(tf.reshape(distribution(source, _count(shape), dtype, *limits), shape), dtype)
 
 
-def _stream(key: Any, counter: Any, algorithm: Any) -> Stream:
+def _stream(key: Tensor, counter: Tensor, algorithm: Tensor) -> Stream:
     known = tf.get_static_value(algorithm)
     if known == _THREEFRY:
         raise Declined("it uses ThreeFry, which only XLA has")
@@ -107,7 +112,7 @@ def _stream(key: Any, counter: Any, algorithm: Any) -> Stream:
     return Stream(words, tf.bitcast(counter, tf.int64)[:2])
 
 
-def _drawn(shape: Any, *operands: Any, op: str, dtype: tf.DType) -> Any:
+def _drawn(shape: Tensor, *operands: Tensor, op: str, dtype: tf.DType) -> Tensor:
     if op.endswith("V2"):
         return _filled(_DISTRIBUTIONS[op[:-2]], _stream(*operands[:3]), shape, dtype, *operands[3:])
     return _filled(_DISTRIBUTIONS[op], Stream.seeded(operands[0]), shape, dtype, *operands[1:])
@@ -135,7 +140,7 @@ def fixed_draw(b: RepairBuilder, node: Node, *operands: Value) -> list[Value] | 
     arrays = [b.known(each) for each in operands]
     if any(each is None for each in arrays):
         return None
-    drawn = evaluating.evaluate(node, arrays, b.context.options.time_limit)
+    drawn = evaluator.evaluate(node, arrays, b.context.options.time_limit)
     return None if drawn is None else [b.constant(array, value.dtype) for array, value in zip(drawn, node.outputs)]
 
 
@@ -169,7 +174,7 @@ def stateless_doubles(b: RepairBuilder, node: Node, *_: Value) -> Any:
 @RULES.add(
     "RngReadAndSkip", action="replaced by a read and a write of its state", when="A Philox `tf.random.Generator`"
 )
-def advance_generator(b: RepairBuilder, node: Node, variable: Value, algorithm: Value, count: Value) -> Value:
+def rng_read_and_skip(b: RepairBuilder, node: Node, variable: Value, algorithm: Value, count: Value) -> Value:
     if b.required(algorithm, "algorithm") != _PHILOX:
         raise Declined("its algorithm is not Philox")
     state = b.op("ReadVariableOp", variable, dtype=tf.int64)
@@ -177,13 +182,13 @@ def advance_generator(b: RepairBuilder, node: Node, variable: Value, algorithm: 
     return b.reshape(state, [3])
 
 
-def _advanced(state: Any, count: Any) -> Any:
+def _advanced(state: Tensor, count: Tensor) -> Tensor:
     counter = tf.reshape(state, [3])[:2]
     moved = advanced(counter, tf.bitcast(count, tf.int64) * _BLOCKS_RESERVED)
     return tf.concat([moved, tf.reshape(state, [3])[2:]], 0)
 
 
-def _key_and_counter(seed: Any) -> Any:
+def _key_and_counter(seed: Tensor) -> Tensor:
     key, counter = Stream.seeded(seed)
     return tf.bitcast(tf.reshape(key, [1, 2]), tf.uint64), tf.bitcast(counter, tf.uint64)
 
@@ -196,13 +201,13 @@ def key_and_counter(b: RepairBuilder, node: Node, *seed: Value) -> list[Value]:
     return [*(b.trace(_key_and_counter, *seed) if seed else ()), *algorithm]
 
 
-def _entries_up_to(totals: Any, targets: Any) -> Any:
+def _entries_up_to(totals: Tensor, targets: Tensor) -> Tensor:
     """For each target, how many of its row's rising totals do not exceed it."""
     classes, samples = sizes(totals)[1], targets.shape[1]
     if samples is not None and samples <= _MAX_COMPARED_SAMPLES:
         return tf.reduce_sum(tf.cast(totals[:, None] <= targets[:, :, None], tf.int32), 2)
 
-    def halve(_: Any, found: Any, stride: Any) -> list[Any]:
+    def halve(_: Tensor, found: Tensor, stride: Tensor) -> list[Tensor]:
         stride = (stride + 1) // 2
         tried = tf.minimum(found + stride, classes)
         return [tf.where(tf.gather(totals, tried - 1, batch_dims=1) <= targets, tried, found), stride]
@@ -217,7 +222,7 @@ def _entries_up_to(totals: Any, targets: Any) -> Any:
     when="As on one thread: TensorFlow's own draws change when it splits a large batch between threads.",
     traced=True,
 )
-def stateless_categorical(logits: Any, samples: Any, seed: Any, *, output_dtype: tf.DType) -> Any:
+def stateless_multinomial(logits: Tensor, samples: Tensor, seed: Tensor, *, output_dtype: tf.DType) -> Tensor:
     """TensorFlow sums the weights in float64. In float32 a large vocabulary would often differ, so they are int64."""
     logits = as_float(tf.ensure_shape(logits, [None, None]))
     rows, counts = sizes(logits)[0], is_finite(logits)
@@ -234,17 +239,17 @@ def stateless_categorical(logits: Any, samples: Any, seed: Any, *, output_dtype:
     return tf.cast(tf.reshape(chosen, [rows, samples]), output_dtype)
 
 
-def _in_order(x: Any, order: Callable[[Any], Any]) -> Any:
+def _in_order(x: Tensor, order: Callable[[Tensor], Tensor]) -> Tensor:
     if x.shape.rank == 0:
         return x
     return tf.gather(x, order(tf.shape(x)[0]))
 
 
 @RULES.add("StatelessShuffle", action=_SAME_NUMBERS, traced=True)
-def stateless_shuffle(x: Any, key: Any, counter: Any, algorithm: Any) -> Any:
+def stateless_shuffle(x: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor) -> Tensor:
     """Step i of TensorFlow's shuffle swaps entries i and j(i). What each one finds is traced back for all at once."""
 
-    def order(n: Any) -> Any:
+    def order(n: Tensor) -> Tensor:
         steps = tf.range(n + 1)  # one more, which swaps with itself, so that nothing is empty
         spans = tf.cast(tf.maximum(n - steps, 1), tf.int64)
         targets = steps + tf.cast(unsigned(_stream(key, counter, algorithm).words(n + 1)) % spans, tf.int32)
@@ -267,10 +272,10 @@ class _Builtin:
     def __init__(self, seed: int, seed2: int) -> None:
         self._seeds = {"seed": seed, "seed2": seed2}
 
-    def fractions(self, count: Any) -> Any:
+    def fractions(self, count: Tensor) -> Tensor:
         return tf.raw_ops.RandomUniform(shape=[count], dtype=tf.float32, **self._seeds)
 
-    def words(self, count: Any) -> Any:
+    def words(self, count: Tensor) -> Tensor:
         pieces = tf.cast(self.fractions(2 * count) * 2.0**16, tf.int32)
         return (pieces[:count] - 2**15) * 2**16 + pieces[count:]
 
@@ -280,13 +285,13 @@ _OTHER_NUMBERS = "The distribution is kept, and not the numbers."
 
 
 @RULES.add("RandomUniformInt", action=_SAME_DISTRIBUTION, when=_OTHER_NUMBERS, traced=True)
-def uniform_integers(shape: Any, low: Any, high: Any, *, seed: int, seed2: int) -> Any:
+def random_uniform_int(shape: Any, low: Any, high: Any, *, seed: int, seed2: int) -> Any:
     return _filled(_integers, _Builtin(seed, seed2), shape, low.dtype, low, high)
 
 
 @RULES.add("TruncatedNormal", action=_SAME_DISTRIBUTION, when=_OTHER_NUMBERS, types=tuple(_FRACTION_BITS), traced=True)
-def truncated_normal(shape: Any, *, dtype: tf.DType, seed: int, seed2: int) -> Any:
-    def quantiles(source: _Builtin, count: Any, _: tf.DType) -> Any:
+def truncated_normal(shape: Tensor, *, dtype: tf.DType, seed: int, seed2: int) -> Tensor:
+    def quantiles(source: _Builtin, count: Tensor, _: tf.DType) -> Tensor:
         reach = math.erf(_TRUNCATION / math.sqrt(2)) - 1e-6  # so that no rounding passes the bound
         return math.sqrt(2) * tf.math.erfinv((2 * source.fractions(count) - 1) * reach)
 
@@ -294,5 +299,5 @@ def truncated_normal(shape: Any, *, dtype: tf.DType, seed: int, seed2: int) -> A
 
 
 @RULES.add("RandomShuffle", action=_SAME_DISTRIBUTION, when=_OTHER_NUMBERS, traced=True)
-def shuffle(x: Any, *, seed: int, seed2: int) -> Any:
+def random_shuffle(x: Tensor, *, seed: int, seed2: int) -> Tensor:
     return _in_order(x, lambda n: tf.math.top_k(_Builtin(seed, seed2).words(n + 1)[:n], n).indices)

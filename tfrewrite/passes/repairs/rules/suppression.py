@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.passes.repairs import ranked_suppression
-from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
+from tfrewrite.passes.repairs.repair_builder import LARGEST, RepairBuilder
 from tfrewrite.passes.rule import RuleSet
 
 RULES = RuleSet()
@@ -36,21 +36,21 @@ def _measured(b: RepairBuilder, boxes: Value) -> _Boxes:
     """From corners, in any order, on the last axis."""
     y1, x1, y2, x2 = b.node("Unpack", boxes, num=4, axis=-1).outputs
     top, left, bottom, right = b.minimum(y1, y2), b.minimum(x1, x2), b.maximum(y1, y2), b.maximum(x1, x2)
-    return _Boxes(top, left, bottom, right, b.mul(b.sub(bottom, top), b.sub(right, left)))
+    return _Boxes(top, left, bottom, right, (bottom - top) * (right - left))
 
 
 def _overlaps(b: RepairBuilder, boxes: _Boxes, index: Value) -> Value:
     """The intersection over union of one box with each."""
     one = _Boxes(*(b.gather(column, index) for column in boxes))
-    height = b.maximum(b.sub(b.minimum(boxes.bottom, one.bottom), b.maximum(boxes.top, one.top)), 0)
-    width = b.maximum(b.sub(b.minimum(boxes.right, one.right), b.maximum(boxes.left, one.left)), 0)
-    shared = b.mul(height, width)
-    return b.select(b.less(0, shared), b.div(shared, b.sub(b.add(boxes.area, one.area), shared)), 0)
+    height = b.maximum(b.minimum(boxes.bottom, one.bottom) - b.maximum(boxes.top, one.top), 0)
+    width = b.maximum(b.minimum(boxes.right, one.right) - b.maximum(boxes.left, one.left), 0)
+    shared = height * width
+    return b.select(shared > 0, shared / (b.add(boxes.area, one.area) - shared), 0)
 
 
 def _candidates(b: RepairBuilder, scores: Value, floor: Value) -> tuple[Value, Value]:
     """The places and values of the scores above the floor, and one more that is gone, so that nothing is empty."""
-    places = b.op("Where", b.concat([b.less(floor, scores), [True]]))
+    places = b.op("Where", b.concat([floor < scores, [True]]))
     places = b.cast(b.reshape(places, [-1]), tf.int32)
     return places, b.gather(b.concat([scores, [_GONE]]), places)
 
@@ -68,11 +68,11 @@ def _greedy(
 
     Returns how many were taken, their places and their scores. The last two have room to spare.
     """
-    slots = b.range(b.add(b.minimum(limit, b.dim(scores, 0)), 1))
+    slots = b.range(b.minimum(limit, b.dim(scores, 0)) + 1)
 
     def is_unfinished(b: Any, variables: list[Value]) -> Value:
         count, _, _, current, *_ = variables
-        return b.both(b.less(count, b.capture(limit)), b.less(b.capture(floor), b.op("Max", current, 0)))
+        return (count < b.capture(limit)) & (b.capture(floor) < b.op("Max", current, 0))
 
     def take_best(b: Any, variables: list[Value]) -> list[Value]:
         count, places, values, current, *rest = variables
@@ -103,7 +103,9 @@ def _first(b: RepairBuilder, value: Value, count: Value) -> Value:
     error=1e-6,
     only_if=lambda node: not node.attr(ranked_suppression.RANKED),
 )
-def suppress(b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: Value, *settings: Value) -> list[Value]:
+def non_max_suppression(
+    b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: Value, *settings: Value
+) -> list[Value]:
     defaults = node.attr("iou_threshold"), _GONE, 0.0
     threshold, floor, sigma = (b.reshape(b.float(each), []) for each in (*settings, *defaults[len(settings) :]))
     floor = b.maximum(floor, _LOWEST_FLOOR)
@@ -117,7 +119,7 @@ def suppress(b: RepairBuilder, node: Node, boxes: Value, scores: Value, limit: V
     if node.op.endswith("V5"):
         results.append(b.cast(_first(b, values, count), node.outputs[1].dtype))
     if node.attr("pad_to_max_output_size"):
-        results = [b.reshape(b.pad_axis(each, 1, 0, 0, b.sub(limit, count)), [limit]) for each in results]
+        results = [b.reshape(b.pad_axis(each, 1, 0, 0, limit - count), [limit]) for each in results]
     return [*results, count][: len(node.outputs)]
 
 
@@ -130,13 +132,13 @@ def _one_by_one(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value)
 
     def lower(b: RepairBuilder, best: Value, current: Value) -> list[Value]:
         overlaps = _overlaps(b, _Boxes(*map(b.capture, measured)), best)
-        hard = b.select(b.less(b.capture(threshold), overlaps), _GONE, current)
+        hard = b.select(b.capture(threshold) < overlaps, _GONE, current)
         if not is_soft:
             return [hard]
         width = b.capture(sigma)
-        decayed = b.mul(current, b.op("Exp", b.mul(b.mul(b.div(-0.5, width), overlaps), overlaps)))
-        soft = b.select(b.less(b.capture(floor), current), decayed, _GONE)
-        return [b.select(b.less(0, width), soft, hard)]
+        decayed = current * b.op("Exp", -0.5 / width * overlaps * overlaps)
+        soft = b.select(b.capture(floor) < current, decayed, _GONE)
+        return [b.select(width > 0, soft, hard)]
 
     count, places, values = _greedy(b, scores, limit, floor, lower, is_soft=is_soft)
     return count, b.gather(candidates, places), values
@@ -148,13 +150,15 @@ def _one_by_one(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value)
     when="Of equal scores the first wins, and TensorFlow may choose another. Scores below -1 are kept, where "
     "TensorFlow may return a filler of class -1.",
 )
-def suppress_by_class(b: RepairBuilder, node: Node, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
+def combined_non_max_suppression(
+    b: RepairBuilder, node: Node, boxes: Value, scores: Value, *settings: Value
+) -> list[Value]:
     """The best boxes of all classes are those that one greedy pass finds, if each suppresses only its own class."""
     per_class, total, threshold, floor = settings
     floor = b.maximum(floor, _LOWEST_FLOOR)
     batch, anchors, classes = b.sizes(scores, 3)
     kinds = b.sizes(boxes, 4)[2]  # 1 if the classes share their boxes
-    limit = b.minimum(total, b.mul(per_class, classes)) if node.attr("pad_per_class") else total
+    limit = b.minimum(total, per_class * classes) if node.attr("pad_per_class") else total
     boxes = b.reshape(boxes, [batch, b.mul(anchors, kinds), 4])
     outer = boxes, scores, b.tensor(classes), b.tensor(kinds), per_class, limit, threshold, floor
 
@@ -178,31 +182,31 @@ def suppress_by_class(b: RepairBuilder, node: Node, boxes: Value, scores: Value,
 
 def _ranked_in_image(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
     classes, kinds, per_class, limit, threshold, floor = settings
-    scores, per_box = b.reshape(scores, [-1]), b.op("FloorDiv", classes, kinds)
+    scores, per_box = b.reshape(scores, [-1]), classes // kinds
     by_class = ranked_suppression.Classes(classes, per_box, per_class)
     count, places = ranked_suppression.select(b, boxes, scores, limit, threshold, floor, by_class)
     places = _first(b, places, count)
-    rows, labels = b.op("FloorDiv", places, per_box), b.op("FloorMod", places, classes)
+    rows, labels = places // per_box, places % classes
     found = (b.gather(boxes, rows), 2), (b.gather(scores, places), 1), (b.float(labels), 1)
-    return [*(b.pad_axis(value, rank, 0, 0, b.sub(limit, count)) for value, rank in found), count]
+    return [*(b.pad_axis(value, rank, 0, 0, limit - count) for value, rank in found), count]
 
 
 def _suppress_in_image(b: RepairBuilder, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
     classes, kinds, per_class, limit, threshold, floor = settings
     candidates, scores = _candidates(b, b.reshape(scores, [-1]), floor)
-    labels = b.op("FloorMod", candidates, classes)
-    rows = b.op("FloorDiv", candidates, b.op("FloorDiv", classes, kinds))
+    labels = candidates % classes
+    rows = candidates // (classes // kinds)
     boxes = b.gather(b.concat([boxes, [[0.0] * 4]]), rows)
     measured = _measured(b, boxes)
 
     def lower(b: RepairBuilder, best: Value, current: Value, taken: Value) -> list[Value]:
         is_same_class = b.op("Equal", b.capture(labels), b.gather(b.capture(labels), best))
-        taken = b.add(taken, b.cast(is_same_class, tf.int32))
-        is_near = b.less(b.capture(threshold), _overlaps(b, _Boxes(*map(b.capture, measured)), best))
-        is_out = b.either(b.both(is_same_class, is_near), b.op("GreaterEqual", taken, b.capture(per_class)))
+        taken = taken + b.cast(is_same_class, tf.int32)
+        is_near = b.capture(threshold) < _overlaps(b, _Boxes(*map(b.capture, measured)), best)
+        is_out = is_same_class & is_near | (taken >= b.capture(per_class))
         return [b.select(is_out, _GONE, current), taken]
 
     count, places, values = _greedy(b, scores, limit, floor, lower, [b.zeros(b.shape(labels), tf.int32)])
-    places, spare = _first(b, places, count), b.sub(limit, count)
+    places, spare = _first(b, places, count), limit - count
     found = (b.gather(boxes, places), 2), (_first(b, values, count), 1), (b.float(b.gather(labels, places)), 1)
     return [*(b.pad_axis(value, rank, 0, 0, spare) for value, rank in found), count]

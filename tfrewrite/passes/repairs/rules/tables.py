@@ -11,9 +11,12 @@ import tensorflow as tf
 
 from tfrewrite.ir.analysis import tables
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import indexing as ix
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.rule import Declined, RuleSet
+from tfrewrite.ops import Tensor
+from tfrewrite.ops import indexing as ix
+from tfrewrite.ops.shapes import size_of
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
+from tfrewrite.passes.rule import RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -41,7 +44,7 @@ def contents(b: RepairBuilder, handle: Value) -> tables.Table:
     action="replaced by a constant, or made a scalar",
     when="LiteRT's own op answers with a vector. The size is a constant if the table's contents are known.",
 )
-def size(b: RepairBuilder, node: Node, handle: Value) -> Value | None:
+def lookup_table_size(b: RepairBuilder, node: Node, handle: Value) -> Value | None:
     with contextlib.suppress(Declined):
         return b.constant(len(contents(b, handle).keys), tf.int64) if b.context.tables else None
     if all(user.op == "Reshape" for user in node.outputs[0].users):
@@ -51,7 +54,7 @@ def size(b: RepairBuilder, node: Node, handle: Value) -> Value | None:
 
 
 @RULES.add(*tables.FINDS, action="replaced by a bisection, or for strings by a builtin table", when=_KNOWN)
-def find(b: RepairBuilder, node: Node, handle: Value, wanted: Value, default: Value) -> Any:
+def lookup_table_find(b: RepairBuilder, node: Node, handle: Value, wanted: Value, default: Value) -> Any:
     if b.context.tables is None or _is_builtin(b.context.tables, handle):
         return None
     table = contents(b, handle)
@@ -80,14 +83,14 @@ def numbers_at(b: RepairBuilder, values: np.ndarray, places: Value, default: Val
     return b.trace(_values_at, b.constant(values, default.dtype), places, default)[0]
 
 
-def _places(keys: Any, wanted: Any) -> Any:
+def _places(keys: Tensor, wanted: Tensor) -> Tensor:
     """-1 for a key that is missing."""
     places = ix.flat(ix.search(tf.expand_dims(keys, 0), tf.expand_dims(ix.flat(wanted), 0)))
-    is_there = (places < ix.size(keys)) & tf.equal(tf.gather(ix.with_spare_row(keys), places), ix.flat(wanted))
+    is_there = (places < size_of(keys)) & tf.equal(tf.gather(ix.with_spare_row(keys), places), ix.flat(wanted))
     return tf.reshape(tf.where(is_there, places, -1), tf.shape(wanted))
 
 
-def _values_at(values: Any, places: Any, default: Any) -> Any:
+def _values_at(values: Tensor, places: Tensor, default: Tensor) -> Tensor:
     places = tf.cast(places, tf.int32)
     found = tf.gather(ix.with_spare_row(values), tf.maximum(places, 0))
     return tf.where(places >= 0 if values.shape.rank == 1 else tf.expand_dims(places, -1) >= 0, found, default)

@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs import angles
-from tfrewrite.passes.repairs.building import RepairBuilder, have_one_shape
-from tfrewrite.passes.repairs.numerics import is_finite, is_number, polynomial, with_sign_of
+from tfrewrite.ops import Tensor, angles
+from tfrewrite.ops.floats import is_finite, is_number, polynomial, with_sign_of
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder, have_one_shape
 from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
 
 RULES = RuleSet(guarded=True)
@@ -32,15 +32,15 @@ def log1p_or_expm1(b: RepairBuilder, node: Node, x: Value) -> Any:
     return b.trace(_log1p if node.op == "Log1p" else _expm1, x) if b.context.minds_float_edges else None
 
 
-def _finite_log1p(x: Any) -> Any:
+def _finite_log1p(x: Tensor) -> Tensor:
     return tf.where(tf.abs(x) < 0.03, x * polynomial(x, [1, -1 / 2, 1 / 3, -1 / 4]), tf.math.log(1 + x))
 
 
-def _log1p(x: Any) -> Any:
+def _log1p(x: Tensor) -> Tensor:
     return tf.where(is_finite(x) | (x < 0), _finite_log1p(x), x)  # without XNNPACK, 1 + x is never infinite
 
 
-def _expm1(x: Any) -> Any:
+def _expm1(x: Tensor) -> Tensor:
     return tf.tanh(x * 0.5) * (tf.exp(x) + 1)
 
 
@@ -53,31 +53,31 @@ def _expm1(x: Any) -> Any:
     only_if=lambda node: any(user.op != "Tanh" for user in node.outputs[0].users),  # that is 1 long before
     **_FORMULA,
 )
-def softplus(x: Any) -> Any:
+def softplus(x: Tensor) -> Tensor:
     return tf.nn.relu(x) + _finite_log1p(tf.exp(-tf.abs(x)))
 
 
 @RULES.add("IsInf", action="replaced by IsFinite", when="The converter's own is always false.", **_FORMULA)
-def is_inf(x: Any) -> Any:
+def is_inf(x: Tensor) -> Tensor:
     return tf.not_equal(tf.math.is_finite(x), is_number(x))
 
 
-def _other_leg(x: Any) -> Any:
+def _other_leg(x: Tensor) -> Tensor:
     return tf.sqrt((1 - x) * (x + 1))
 
 
 @RULES.add("Acos", action="replaced by Atan2", error=5e-7, **_FORMULA)
-def acos(x: Any) -> Any:
+def acos(x: Tensor) -> Tensor:
     return tf.atan2(_other_leg(x), x)
 
 
 @RULES.add("Asin", action="replaced by Atan2", error=5e-7, **_FORMULA)
-def asin(x: Any) -> Any:
+def asin(x: Tensor) -> Tensor:
     return tf.atan2(x, _other_leg(x))
 
 
 @RULES.add("Atan", action="replaced by Atan2", error=5e-7, **_FORMULA)
-def atan(x: Any) -> Any:
+def atan(x: Tensor) -> Tensor:
     return tf.atan2(x, tf.fill(tf.shape(x), 1.0))
 
 
@@ -87,7 +87,7 @@ def atan(x: Any) -> Any:
     when="Its operands may differ in shape: the builtin does not broadcast.",
     types=FLOAT32,
 )
-def broadcast_atan2(b: RepairBuilder, node: Node, y: Value, x: Value) -> Any:
+def atan2(b: RepairBuilder, node: Node, y: Value, x: Value) -> Any:
     if have_one_shape(y, x):
         return None
     node.set_inputs(b.broadcast(y, x))
@@ -99,10 +99,10 @@ def tan(b: RepairBuilder, node: Node, x: Value) -> Any:
     """The sines of TFLite Micro are exact, and those of an integer model are tables."""
     if b.context.can.has("BITCAST") and b.context.minds_float_edges:
         return b.trace(_tan, x)
-    return b.div(b.op("Sin", x), b.op("Cos", x))
+    return b.op("Sin", x) / b.op("Cos", x)
 
 
-def _tan(x: Any) -> Any:
+def _tan(x: Tensor) -> Tensor:
     """Near a pole XNNPACK's cosine has few digits, so it is taken as the sine of the exact distance to that pole."""
     doubled = angles.turns(x) * 2  # half a turn overflows away
     to_pole = tf.int64.max - tf.maximum(doubled, -1 - doubled)
@@ -111,38 +111,38 @@ def _tan(x: Any) -> Any:
 
 
 @RULES.add("Cosh", "Sinh", action="replaced by Exp", error=1e-5, **_FORMULA)
-def cosh_or_sinh(x: Any, *, op: str) -> Any:
+def cosh_or_sinh(x: Tensor, *, op: str) -> Tensor:
     root = tf.exp(tf.abs(x) * 0.5)  # exp(|x|) would overflow before the result does
     cosh = root * 0.5 * root + 0.5 / (root * root)
     return cosh if op == "Cosh" else cosh * tf.tanh(x)
 
 
-def _unless_large(x: Any, result: Any) -> Any:
+def _unless_large(x: Tensor, result: Tensor) -> Tensor:
     return tf.where(x < _LARGE, result, tf.math.log(x) + math.log(2))
 
 
 @RULES.add("Asinh", action="replaced by Log", error=1e-6, **_FORMULA)
-def asinh(x: Any) -> Any:
+def asinh(x: Tensor) -> Tensor:
     size, square = tf.abs(x), x * x
     result = _unless_large(size, _finite_log1p(size + square / (tf.sqrt(square + 1) + 1)))
     return tf.where(is_finite(x), with_sign_of(x, result), x)
 
 
 @RULES.add("Acosh", action="replaced by Log", error=1e-6, **_FORMULA)
-def acosh(x: Any) -> Any:
+def acosh(x: Tensor) -> Tensor:
     result = _unless_large(x, _finite_log1p((x - 1) + tf.sqrt((x - 1) * (x + 1))))
     return tf.where(x < 1, math.nan, tf.where(is_finite(x), result, x))
 
 
 @RULES.add("Atanh", action="replaced by Log", error=1e-6, **_FORMULA)
-def atanh(x: Any) -> Any:
+def atanh(x: Tensor) -> Tensor:
     size = tf.abs(x)
     inside = _finite_log1p(2 * size / (1 - size)) * 0.5
     return with_sign_of(x, tf.where(size < 1, inside, tf.where(tf.equal(size, 1), math.inf, math.nan)))
 
 
 @RULES.add("Lgamma", action="replaced by Stirling's series", error=1e-5, **_FORMULA)
-def lgamma(x: Any) -> Any:
+def lgamma(x: Tensor) -> Tensor:
     """The converter's own gives NaN for infinity, and is empty if the shape is dynamic."""
     size = tf.abs(x)
     is_small = size < 3  # then move up by 3, where the series is good

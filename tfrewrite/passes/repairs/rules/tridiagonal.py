@@ -7,19 +7,21 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.passes.repairs.matrices import Batch, last_sizes, transposed
-from tfrewrite.passes.repairs.numerics import as_float
-from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+from tfrewrite.ops import Tensor
+from tfrewrite.ops.floats import as_float
+from tfrewrite.ops.matrices import Batch, last_sizes, transposed
+from tfrewrite.passes.rule import FLOAT32, RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
 
-def _padded(stack: Any, before: int, after: int) -> Any:
+def _padded(stack: Tensor, before: int, after: int) -> Tensor:
     return tf.pad(stack, [[0, 0], [before, after], [0, 0]])
 
 
 @RULES.add("TridiagonalMatMul", action="replaced by three shifted products", error=1e-6, types=FLOAT32, traced=True)
-def tridiagonal_product(above: Any, main: Any, below: Any, right: Any) -> Any:
+def tridiagonal_matmul(above: Any, main: Any, below: Any, right: Any) -> Any:
     batch = Batch(right)
     above, main, below = (transposed(batch.stack(each)) for each in (above, main, below))
     x = batch.stack(right)
@@ -35,7 +37,7 @@ def tridiagonal_product(above: Any, main: Any, below: Any, right: Any) -> Any:
     types=FLOAT32,
     traced=True,
 )
-def tridiagonal_solve(diagonals: Any, right: Any, *, partial_pivoting: bool, perturb_singular: bool) -> Any:
+def tridiagonal_solve(diagonals: Tensor, right: Tensor, *, partial_pivoting: bool, perturb_singular: bool) -> Tensor:
     if perturb_singular:
         raise Declined("it perturbs singular matrices")
     batch, (n, width) = Batch(right), last_sizes(right, 2)
@@ -45,18 +47,18 @@ def tridiagonal_solve(diagonals: Any, right: Any, *, partial_pivoting: bool, per
     equations = tf.concat([bands[:, :, 2:], bands[:, :, 1:2], above, batch.stack(right)], 2)
     equations = tf.transpose(_padded(equations, 0, 1), [1, 0, 2])
 
-    def advanced(equation: Any) -> Any:
+    def advanced(equation: Tensor) -> Tensor:
         moved = tf.concat([equation[:, 1:3], tf.zeros([batch.count, 1]), equation[:, 3:]], 1)
         return tf.reshape(moved, [batch.count, 3 + width])
 
-    def eliminate(state: Any, following: Any) -> Any:
+    def eliminate(state: Tensor, following: Tensor) -> Tensor:
         top, other = state[1], following
         if partial_pivoting:
             swaps = tf.abs(top[:, :1]) < tf.abs(other[:, :1])
             top, other = tf.where(swaps, other, top), tf.where(swaps, top, other)
         return tf.reshape(top, [batch.count, 3 + width]), advanced(other - other[:, :1] / top[:, :1] * top)
 
-    def substitute(later: Any, equation: Any) -> Any:
+    def substitute(later: Tensor, equation: Tensor) -> Tensor:
         unknown = (equation[:, 3:] - equation[:, 1:2] * later[0] - equation[:, 2:3] * later[1]) / equation[:, :1]
         return tf.reshape(unknown, [batch.count, width]), later[0]
 

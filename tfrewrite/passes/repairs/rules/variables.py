@@ -9,9 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ops.optimizer_steps import STEPS
 from tfrewrite.passes.repairs import builtin_table
-from tfrewrite.passes.repairs.building import RepairBuilder
-from tfrewrite.passes.repairs.optimizer_steps import STEPS
+from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import EDITED, FLOAT32, RuleSet
 from tfrewrite.support import tf_private
 
@@ -49,7 +49,7 @@ def optimizer_step(b: RepairBuilder, node: Node, *inputs: Value) -> Any:
         return _assign(b, node, zip(inputs, b.trace(_step, *whole, *inputs[count:], op=node.op, names=names, **attrs)))
     rows = b.cast(b.gather(b.range(b.dim(whole[0], 0)), inputs[names.index("indices")]), tf.int32)  # checks them
     uses = b.op("UnsortedSegmentSum", b.op("Fill", b.shape(rows), 1), rows, b.dim(whole[0], 0))
-    rows = b.guarded(rows, b.less(1, uses))
+    rows = b.guarded(rows, uses > 1)
     parts = b.trace(_step, *(b.gather(each, rows) for each in whole), *inputs[count:], op=node.op, names=names, **attrs)
     updated = (b.op("TensorScatterUpdate", each, b.expand(rows, 1), part) for each, part in zip(whole, parts))
     return _assign(b, node, zip(inputs, updated))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tfrewrite.ir.graph import Node, Value
-from tfrewrite.passes.repairs.building import LARGEST, RepairBuilder
-from tfrewrite.passes.rule import FLOAT32, Declined, RuleSet
+from tfrewrite.passes.repairs.repair_builder import LARGEST, RepairBuilder
+from tfrewrite.passes.rule import FLOAT32, RuleSet
+from tfrewrite.support.diagnostics import Declined
 
 RULES = RuleSet()
 
@@ -17,18 +18,18 @@ def take_windows(
     """Lays the windows along an axis end to end. Returns that, and their count."""
     length, span = b.sizes(x, rank)[axis], (size - 1) * rate + 1
     if padding == "SAME":
-        count = b.op("FloorDiv", b.add(length, stride - 1), stride)
-        missing = b.maximum(b.sub(b.add(b.mul(count, stride), span - stride), length), 0)
-        before = b.op("FloorDiv", missing, 2)
-        x = b.pad_axis(x, rank, axis, before, b.sub(missing, before))
+        count = b.add(length, stride - 1) // stride
+        missing = b.maximum(count * stride + (span - stride) - length, 0)
+        before = missing // 2
+        x = b.pad_axis(x, rank, axis, before, missing - before)
     else:
-        count = b.maximum(b.op("FloorDiv", b.add(length, stride - span), stride), 0)
-    indices = b.add(b.expand(b.mul(b.range(count), stride), 1), b.table(np.arange(size) * rate))
+        count = b.maximum(b.add(length, stride - span) // stride, 0)
+    indices = b.expand(b.range(count) * stride, 1) + b.table(np.arange(size) * rate)
     return b.gather(x, b.reshape(indices, [-1]), axis), count
 
 
 @RULES.add("ExtractImagePatches", action="replaced by Pad and Gather")
-def image_patches(b: RepairBuilder, node: Node, images: Value) -> Value:
+def extract_image_patches(b: RepairBuilder, node: Node, images: Value) -> Value:
     batch, _, _, channels = b.sizes(images, 4)
     sizes, counts = node.attr("ksizes"), []
     for axis in (1, 2):
@@ -37,7 +38,7 @@ def image_patches(b: RepairBuilder, node: Node, images: Value) -> Value:
         counts.append(count)
     row = b.mul(channels, sizes[2])
     patches = b.transpose(b.reshape(images, [b.mul(batch, counts[0]), sizes[1], counts[1], row]), [0, 2, 1, 3])
-    return b.reshape(patches, [batch, *counts, b.mul(row, sizes[1])])
+    return b.reshape(patches, [batch, *counts, row * sizes[1]])
 
 
 @RULES.add(
@@ -91,7 +92,7 @@ def max_pool_v2(b: RepairBuilder, node: Node, *inputs: Value) -> Value:
     when="Explicit padding, or a window over channels",
     types=FLOAT32,
 )
-def unusual_max_pool(b: RepairBuilder, node: Node, x: Value) -> Value | None:
+def max_pool(b: RepairBuilder, node: Node, x: Value) -> Value | None:
     window, strides, layout = node.attr("ksize"), node.attr("strides"), node.attr("data_format")
     if node.attr("padding") == "EXPLICIT":
         padded = b.op("PadV2", x, np.reshape(node.attr("explicit_paddings"), (4, 2)).tolist(), -LARGEST)

@@ -1,0 +1,231 @@
+"""Holds one form of the result against the reference."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tfrewrite.runtimes.runner import Answer, Rejection, Runner, answers_of
+from tfrewrite.support.config.options import Options
+from tfrewrite.support.isolation import jobs
+from tfrewrite.verification import randomness
+from tfrewrite.verification.agreement import agreement
+from tfrewrite.verification.comparison import Difference, Tolerance, is_inexact, unlike, usual_scale
+from tfrewrite.verification.reference import Outputs, Reference
+
+_FRESH_STARTS = 3
+_REPEATS = 24
+_NOISE = 1e-5
+"""An output that never exceeds this, and moves as much when the input is nudged, is only rounding."""
+
+Key = tuple[str, str]
+"""A signature and one of its outputs."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    run: int
+    output: str | None
+    """None if the whole run failed."""
+    difference: Difference
+    is_fresh: bool = False
+    """Whether the run was the first on a newly loaded model."""
+
+
+@dataclass
+class Judgement:
+    compared: list[Compared] = field(default_factory=list)
+    faults: list[Compared] = field(default_factory=list)
+    """The worst first."""
+    doubt: str | None = None
+    has_finished: bool = True
+    warnings: list[str] = field(default_factory=list)
+    random: set[Key] = field(default_factory=set)
+    noise: set[Key] = field(default_factory=set)
+
+
+def judge(runner: Runner, reference: Reference, options: Options) -> Judgement:
+    return _Judge(runner, reference, options).run()
+
+
+class _Judge:
+    def __init__(self, runner: Runner, reference: Reference, options: Options) -> None:
+        self._runner, self._reference, self._feeds = runner, reference, reference.feeds
+        self._tolerance = Tolerance(options, runner.quantize)
+        self._judgement = Judgement()
+        self._wanted: dict[Key, list[np.ndarray]] = defaultdict(list)
+        for feed, answer in zip(self._feeds, reference.answers):
+            for name, array in answer.items():
+                self._wanted[feed.signature, name].append(array)
+        self._scales = {key: usual_scale(arrays) for key, arrays in self._wanted.items()}
+
+    def run(self) -> Judgement:
+        judgement, fresh = self._judgement, self._fresh_starts()
+        sessions = [self._feeds, *([self._feeds[run]] for run in fresh)]
+        try:
+            answers, *alone = answers_of(self._runner, sessions, self._reference.seconds)
+        except jobs.ChildFailed as failure:
+            return Judgement(doubt=f"the result in {self._runner.runtime} {failure}", has_finished=False)
+        answered = self._without_allowed_failures(answers)
+        for run, answer in answered.items():
+            judgement.compared += self._compare(run, answer)
+        for run, (answer,) in zip(fresh, alone):
+            judgement.compared += (replace(each, is_fresh=True) for each in self._compare(run, answer))
+        faults = [each for each in judgement.compared if each.difference.fault]
+        if self._runner.quantize:
+            faults = self._by_agreement(faults, answered)
+        faults += self._repeated_numbers()
+        faults.sort(key=lambda each: (each.output is not None, -each.difference.excess))
+        judgement.faults = faults if not faults or faults[0].output is None else self._without_amplified(faults)
+        return judgement
+
+    def _key(self, compared: Compared) -> Key:
+        return self._feeds[compared.run].signature, compared.output or ""
+
+    def _fresh_starts(self) -> list[int]:
+        """An interpreter sizes its buffers on the first call, so the smallest and largest inputs come first once."""
+        if self._runner.is_tensorflow or self._reference.character.has_state:
+            return []
+        runs = [run for run, feed in enumerate(self._feeds) if not feed.is_marginal and feed is not self._feeds[0]]
+        runs.sort(key=lambda run: sum(array.size for array in self._feeds[run].arrays.values()))
+        return sorted(
+            {runs[index] for index in np.linspace(0, len(runs) - 1, _FRESH_STARTS, dtype=int)} if runs else ()
+        )
+
+    def _without_allowed_failures(self, answers: list[Answer]) -> dict[int, Answer]:
+        """The result may fail on a picture that is too small, and a converted one on an empty batch too."""
+        kept = {}
+        for run, answer in enumerate(answers):
+            if not (isinstance(answer, Rejection) and not answer.is_at_loading and self._is_below_limit(run)):
+                kept[run] = answer
+            elif self._reference.character.has_state:
+                break
+        return kept
+
+    def _is_below_limit(self, run: int) -> bool:
+        feed = self._feeds[run]
+        return any(
+            size < least
+            for name, limit in self._reference.limits.get(feed.signature, {}).items()
+            if name in feed.arrays and (limit.is_picture or not self._runner.is_tensorflow)
+            for size, least in zip(feed.arrays[name].shape, limit.shape)
+        )
+
+    def _compare(self, run: int, answer: Answer) -> Iterator[Compared]:
+        if isinstance(answer, Rejection):
+            fails = "does not load" if answer.is_at_loading else "fails where the original answers"
+            yield Compared(run, None, unlike(f"{fails} ({answer.cause})"))
+            return
+        for name in sorted(self._reference.answers[run]):
+            yield Compared(
+                run, name, self._difference(run, name, answer[name]) if name in answer else unlike("is missing")
+            )
+
+    def _difference(self, run: int, name: str, got: np.ndarray) -> Difference:
+        feed, wanted = self._feeds[run], self._reference.answers[run][name]
+        key = (feed.signature, name)
+        if not got.size and not wanted.size and self._is_below_limit(run):
+            return Difference()
+        if self._is_random(run, name):
+            self._judgement.random.add(key)
+            pool = [each for other in range(len(self._feeds)) for each in self._samples(other, key)]
+            return randomness.compare_to_samples(got, self._samples(run, key), pool)
+        return self._tolerance.compare(got, wanted, self._scales[key], takes_any_for_nan=feed.is_generated)
+
+    def _samples(self, run: int, key: Key) -> list[np.ndarray]:
+        if self._feeds[run].signature != key[0]:
+            return []
+        answers: list[Answer] = [self._reference.answers[run], *(series[run] for series in self._reference.redrawn)]
+        return [answer[key[1]] for answer in answers if not isinstance(answer, Rejection)]
+
+    def _is_random(self, run: int, name: str) -> bool:
+        """Dropout that an input turns off is not. A draw that nearly always gives one id is."""
+        key, character = (self._feeds[run].signature, name), self._reference.character
+        if key not in character.random_outputs:
+            return False
+        runs = [run] if is_inexact(self._reference.answers[run][name]) else range(len(self._feeds))
+        return character.has_state or any(randomness.varies(self._samples(each, key)) for each in runs)
+
+    def _repeated_numbers(self) -> Iterator[Compared]:
+        """The random outputs that never change from call to call, though the original's mostly do."""
+        for key in () if self._runner.is_tensorflow else sorted(self._judgement.random):
+            runs = [run for run, feed in enumerate(self._feeds) if feed.signature == key[0] and not feed.is_marginal]
+            if not runs or not randomness.is_lively(self._samples(runs[0], key)):
+                continue
+            # LiteRT starts a seeded generator again on a resize, so another input comes between.
+            session = [self._feeds[run] for run in runs[:2]] * _REPEATS
+            try:
+                (answers,) = answers_of(self._runner, [session], self._reference.seconds)
+            except jobs.ChildFailed:
+                continue
+            got = [each[key[1]] for each in answers[:: len(runs[:2])] if not isinstance(each, Rejection)]
+            if len(got) == _REPEATS and not randomness.varies(got):
+                yield Compared(runs[0], key[1], unlike("repeats its random numbers on each call, unlike the original"))
+
+    def _by_agreement(self, faults: list[Compared], answers: dict[int, Answer]) -> list[Compared]:
+        """Ids are counted and never subtracted. What a decoder computes after a changed token cannot be compared."""
+        character, judgement = self._reference.character, self._judgement
+        counted = {key for key, arrays in self._wanted.items() if not is_inexact(arrays[0])} - judgement.random
+        judgement.compared = [each for each in judgement.compared if self._key(each) not in counted]
+        flips = [each for each in faults if self._key(each) in counted]
+        diverged = {each.run for each in flips if self._key(each) in character.decoded_outputs}
+        kept = [
+            each
+            for each in faults
+            if self._key(each) not in counted
+            and not (each.run in diverged and self._key(each) in character.decoded_outputs)
+        ]
+        for key, first in {self._key(each): each for each in reversed(flips)}.items():
+            outputs: list[tuple[Outputs, Outputs]] = [
+                (answer, self._reference.answers[run])
+                for run, answer in answers.items()
+                if self._feeds[run].signature == key[0] and not isinstance(answer, Rejection)
+            ]
+            pairs = [(got.get(key[1], np.zeros(0)), wanted[key[1]]) for got, wanted in outputs]
+            if (found := agreement(pairs, key in character.decoded_outputs)).is_enough:
+                judgement.warnings.append(f"After quantization, '{key[1]}' {found}.")
+            else:
+                kept.append(replace(first, difference=unlike(f"{found} only")))
+        return kept
+
+    def _without_amplified(self, faults: list[Compared]) -> list[Compared]:
+        """The faults that the original's own sensitivity to rounding does not explain."""
+        if self._runner.quantize:
+            return faults
+        own = [each for each in faults if self._key(each) in self._judgement.random or not self._is_amplified(each)]
+        for key in () if own else dict.fromkeys(map(self._key, faults)):
+            unsteady = [each for each in faults if self._key(each) == key]
+            first, runs = unsteady[0], len({each.run for each in unsteady})
+            if max(each.difference.excess for each in unsteady) < _NOISE and self._scales[key] < _NOISE:
+                self._judgement.noise.add(key)
+            elif 2 * runs >= len(self._wanted[key]):
+                self._judgement.doubt = (
+                    f"in {self._runner.runtime}, output '{key[1]}' {first.difference.fault} on "
+                    f"{self._feeds[first.run]}, but the original amplifies rounding errors as much. "
+                    f"{what_would_settle(unsteady, True)}"
+                )
+            else:
+                self._judgement.warnings.append(
+                    f"'{key[1]}' was not compared in {runs} of {len(self._wanted[key])} runs, such as "
+                    f"{self._feeds[first.run]}: there the original amplifies rounding errors beyond the tolerance."
+                )
+        return own
+
+    def _is_amplified(self, fault: Compared) -> bool:
+        name = fault.output or ""
+        wanted, strict = self._reference.answers[fault.run][name], Tolerance(Options(rtol=0, atol=0))
+        nudged = (series[fault.run] for series in self._reference.nudged)
+        moves = (strict.compare(each[name], wanted, 0, True) for each in nudged if not isinstance(each, Rejection))
+        return any(move.fault and move.excess >= fault.difference.excess / 4 for move in moves)
+
+
+def what_would_settle(faults: list[Compared], are_inputs_generated: bool) -> str:
+    needed = max(each.difference.excess for each in faults)
+    advice = ["If real inputs are unlike these, give some with --verify_inputs"] * are_inputs_generated
+    if math.isfinite(needed):
+        advice.append(f"It would pass with --atol={needed * 1.06:.2g}")
+    return ". ".join(advice)
