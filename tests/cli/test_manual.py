@@ -38,7 +38,9 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?:docs/)?((?:recipes/)?[\w.]*)(?:#([\w-]+))?\)", PAGES[page]):
         assert (ROOT / "docs" / target).exists() or (page == "README.md" and (ROOT / target).exists()), target
         headings = re.findall(r"^#+ (.*)", PAGES.get(target or page, ""), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+        ], anchor
 
 
 @pytest.mark.parametrize("recipe", ["keras_rnn", "tf1_detector", "ocr_ctc"])

@@ -1,5 +1,4 @@
 import numpy as np
-import tensorflow as tf
 from hypothesis import settings
 
 import tfrewrite
@@ -41,7 +40,11 @@ def assert_repairs(ops, program, *feeds, shapes=None, error=None, **options):
 
 def _repairs_behind(graph_def, output, repairs):
     """A repair inside a function counts for every output."""
-    names = {node.name for node in tf.compat.v1.graph_util.extract_sub_graph(graph_def, [output]).node}
+    inputs, names, pending = {node.name: node.input for node in graph_def.node}, set(), [output]
+    while pending:
+        if (name := pending.pop().lstrip("^").partition(":")[0]) not in names:
+            names.add(name)
+            pending += inputs[name]
     return [each for each in repairs if each.origin.function or each.origin.name in names]
 
 

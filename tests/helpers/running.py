@@ -7,7 +7,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from tfrewrite.frontend.formats import model_writer
-from tfrewrite.support.tf_private.lite import converter_without_loading
+from tfrewrite.support.tf_private.lite import converter_without_loading, skip_repacking
 
 
 def tensor_name(name):
@@ -57,4 +57,7 @@ def convert(result):
     with tempfile.TemporaryDirectory() as folder:
         model_writer.save(result._candidate.model, Path(folder))
         converter = converter_without_loading(folder, ["serving_default"], {"serve"})
-        return converter.convert() if converter else convert_saved_model(folder)
+        if not converter:
+            return convert_saved_model(folder)
+        skip_repacking(converter)
+        return converter.convert()

@@ -41,10 +41,10 @@ def legacy_ops(graph_def):
     return sorted(op for op in ops_in(graph_def) if op.startswith(LEGACY_OPS))
 
 
-def assert_graph_upgrades(graph_def, config, *feeds, **options):
+def assert_graph_upgrades(graph_def, config, *feeds, warnings=0, **options):
     assert legacy_ops(graph_def)
     result = assert_rewrites(graph_def, config, feeds, target="lists", **options)
-    assert not legacy_ops(result.graph_def) and result.report.ok and not result.report.warnings
+    assert not legacy_ops(result.graph_def) and result.report.ok and len(result.report.warnings) == warnings
     return result
 
 

@@ -4,9 +4,9 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.helpers import convert_saved_model, ints
+from tests.helpers import convert_saved_model, devices, ints
 from tests.helpers.command import save_program
-from tests.helpers.devices import RUNNERS, converted, float_ops, normal, program_of
+from tests.helpers.devices import RUNNERS, float_ops, normal, program_of
 from tfrewrite.ir.feed import Feed
 from tfrewrite.lite import flatbuffer, passes
 from tfrewrite.lite.quantize import grids, quantizer
@@ -18,6 +18,10 @@ from tfrewrite.verification import measurement
 
 KINDS = ["int8", "int16x8"]
 LIMITS = {"int8": 0.06, "int16x8": 0.015}
+
+
+def converted(function, feed, **options):
+    return devices.converted(function, feed, quantize="int8", calibration_inputs=[feed], **options)
 
 
 def quantized(folder, content, feeds, kind, runner=litert_runner.runner, **settings):

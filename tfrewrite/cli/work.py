@@ -44,7 +44,9 @@ def _process(model: str, command: Command) -> Findings:
     path = None if command.output is None else Path(command.output)
     plan = settle(command.config, command.options, not command.check, command.format, path, command.flagfiles)
     output.check_destinations(plan, [Path(model).expanduser()])
-    outcome = run(plan, candidate.load(plan, model))
+    source = candidate.load(plan, model)
+    output.check_destinations(plan, source.files)
+    outcome = run(plan, source)
     advice = hints.advise(outcome)
     drawn = outline.outline(outcome, advice) if command.draws_graph else None
     return findings_of(outcome, advice, output.write(outcome), drawn)

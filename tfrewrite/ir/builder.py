@@ -14,7 +14,7 @@ from tfrewrite.ir.analysis.arithmetic import is_tracked
 from tfrewrite.ir.analysis.inference import Inference
 from tfrewrite.ir.attrs import encode
 from tfrewrite.ir.facts import Dim, Fact, Symbol
-from tfrewrite.ir.graph import Body, Node, Value
+from tfrewrite.ir.graph import Body, Node, Value, legal_name
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.operators import active_builder
 from tfrewrite.support import tf_private
@@ -29,7 +29,7 @@ class Builder:
     def __init__(self, module: Module, body: Body, prefix: str, origin: Origin, controls: Iterable[Node] = ()) -> None:
         self.module = module
         self.body = body
-        self._prefix = prefix
+        self._prefix = legal_name(prefix)
         self._origin = origin
         self._controls = list(controls)
         self._inference = Inference(module)

@@ -83,6 +83,8 @@ def _converter(model: ModelFiles, settings: Settings) -> Any:
     lite.keep_signatures(converter, list(model.signatures))
     converter.canonicalizing_inf_as_min_max_float = not settings.keeps_infinity
     shrink_weights(converter, settings.quantize)
+    if not settings.quantize:
+        lite.skip_repacking(converter)
     return converter
 
 

@@ -97,7 +97,7 @@ def test_random_value_is_drawn_once():
 
         return tf.subtract(*tf.cond(n > 1, twice, lambda: (0.0, 0.0)))
 
-    assert ops_in(assert_upgrades(program, *FEEDS, litert=False).graph_def)["RandomUniform"] == 1
+    assert ops_in(assert_upgrades(program, *FEEDS, litert=False, warnings=1).graph_def)["RandomUniform"] == 1
 
 
 def test_assert_runs_only_in_its_branch_and_iteration():

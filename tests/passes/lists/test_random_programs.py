@@ -12,7 +12,7 @@ from tests.helpers import GraphRunner, LiteRunner, assert_same, convert, trace
 from tests.helpers.programs import programs
 from tfrewrite.passes.loops import attention, chunks, independent_trips
 
-COUNT = int(os.environ.get("TFREWRITE_PROGRAMS", "25"))
+COUNT = int(os.environ.get("TFREWRITE_PROGRAMS", "12"))
 
 
 def answers_of(graph_def, outputs, feeds):

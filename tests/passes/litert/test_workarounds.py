@@ -78,7 +78,11 @@ def test_fault_is_repaired(name):
     assert_rewrites(*trace(program, feeds[0], shapes), feeds)
 
 
-@pytest.mark.parametrize("name", FAULTS)
+NEAR_MISSES = {"split and joined", "selected twice", "sign of a bool", "masked mean"}
+"""The stock converter gets these right. They stand beside its faults, and a workaround must not break them."""
+
+
+@pytest.mark.parametrize("name", sorted(FAULTS.keys() - NEAR_MISSES))
 def test_stock_converter_still_has_the_fault(name):
     program, feeds, shapes = FAULTS[name]
     assert not tfrewrite.check(*trace(program, feeds[0], shapes), verify_inputs=feeds).ok

@@ -29,7 +29,10 @@ def test_zero_that_a_signature_captures(tmp_path):
 
 
 def test_static_and_nonzero_products_stay():
-    assert_left_alone(lambda x, y: (x * 0.0, y * f32(0, 0, 1)), {"x": floats(2), "y": floats(2, 3)}, {"x": [2]})
+    def program(x, y):
+        return tf.cast(x, tf.float32) * 0.0, y * f32(0, 0, 1)
+
+    assert_left_alone(program, {"x": np.int32([1, 2]), "y": floats(2, 3)}, {"x": [2]})
 
 
 def test_sum_with_zeros_still_broadcasts():

@@ -14,7 +14,7 @@ from tfrewrite.passes.context import Context
 from tfrewrite.passes.repairs.repairer import record
 
 _FILLED_TYPES = (tf.float32, tf.int32, tf.int64, tf.bool)
-_COMPUTING_NOTHING = (*traits.STRUCTURE, *traits.PASS_THROUGH, "Fill")
+_COMPUTING_NOTHING = (*traits.STRUCTURE, *traits.PASS_THROUGH, "Fill", "ExpandDims", "Squeeze")
 
 
 def fold_empty_tensors(module: Module, context: Context) -> bool:

@@ -8,27 +8,35 @@ import tensorflow as tf
 from tfrewrite.ir import calls
 from tfrewrite.ir.analysis.sizes import Sizes
 from tfrewrite.ir.builder import Builder
-from tfrewrite.ir.graph import Value
+from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 
+_SIZED_BY_OPERANDS = ("Reshape", "Slice", "StridedSlice", "SplitV", "Tile", "Pad", "PadV2", "BroadcastTo")
 _PLANNED = ("GatherV2", "MatMul", "Softmax")
 """These stay the last op, where the converter moves an elementwise one in front of a Reshape."""
 
 
 def copy_empty_outputs(module: Module, context: Context) -> bool:
-    """An output y that may be empty becomes Squeeze(ExpandDims(y)). So does a stacked list, for an empty batch."""
+    """Copies each output that may be empty, if only for an empty batch, and whose op may keep its memory.
+
+    Before: y = Slice(x, begin, size)
+    After:  y = Squeeze(ExpandDims(Slice(x, begin, size)))
+    """
     ports = [port for signature in module.signatures.values() for port in signature.outputs.values()]
     values = dict.fromkeys(_made_by(module.tensor(port.tensor)) for port in ports)
     opened = [each for each in values if None in (each.shape or ()) and _may_keep_memory(each)]
     if not opened or not (module.has_lowered_lists or context.rules):
         return False
     sizes = Sizes(module)
-    stacked = {each for each in opened if module.has_lowered_lists and each.node.op == "Slice"}
-    empty = [each for each in opened if each in stacked or sizes.empty_axes(each)]
+    empty = [each for each in opened if _is_sized_at_run_time(each.node) or sizes.empty_axes(each)]
     for value in empty:
         _copy(Builder(module, value.body, value.node.name, value.node.origin), value)
     return bool(empty)
+
+
+def _is_sized_at_run_time(node: Node) -> bool:
+    return bool(node.bodies) or (node.op in _SIZED_BY_OPERANDS and not all(v.fact.is_constant for v in node.inputs[1:]))
 
 
 def _copy(b: Builder, value: Value) -> None:

@@ -16,6 +16,12 @@ def converter_without_loading(path: str, keys: list[str], tags: set[str]) -> Any
     return converter if converter.saved_model_dir else None
 
 
+def skip_repacking(converter: Any) -> None:
+    """Leaves out the last steps for a float file, which unpack it twice in Python to share buffers and add metadata."""
+    converter._optimize_tflite_model = lambda content, *_, **__: content
+    converter.exclude_conversion_metadata = True
+
+
 def keep_lists(converter: Any) -> None:
     """The converter then reports list ops with all others, where it would stop at the first."""
     converter._experimental_lower_tensor_list_ops = False

@@ -33,7 +33,7 @@ def builtins_in(flatbuffer):
     ],
 )
 def test_gelu_that_the_converter_fuses_stays(gelu):
-    assert builtins_in(assert_left_alone(gelu, FEED)) == ["GELU"]
+    assert builtins_in(assert_left_alone(gelu, FEED, {"x": [None, 50]})) == ["GELU"]
 
 
 @pytest.mark.parametrize(
@@ -46,9 +46,11 @@ def test_gelu_that_the_converter_fuses_stays(gelu):
     ],
 )
 def test_other_spellings_are_fused_too(gelu):
-    assert builtins_in(convert(assert_repairs("Erfc" if "erfc" in gelu.__code__.co_names else "Erf", gelu, FEED))) == [
-        "GELU"
-    ]
+    assert builtins_in(
+        convert(
+            assert_repairs("Erfc" if "erfc" in gelu.__code__.co_names else "Erf", gelu, FEED, shapes={"x": [None, 50]})
+        )
+    ) == ["GELU"]
 
 
 @pytest.mark.parametrize(

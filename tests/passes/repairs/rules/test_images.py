@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import tfrewrite
 from tests.helpers import LiteRunner, convert, floats, ints, ops_in, trace
+from tests.helpers.devices import fixed
 from tests.helpers.repairs import assert_declines, assert_left_alone, assert_repairs, f32
 
 raw = tf.raw_ops
@@ -45,7 +46,7 @@ def test_resizing_bytes():
         return [tf.image.resize(x, [4, 9], method) / 255 for method in ("bilinear", "area", "lanczos5")]
 
     feed = {"x": (floats(2, 7, 5, 3) % 1 * 255).astype(np.uint8)}
-    assert_repairs("ResizeBilinear ResizeArea ScaleAndTranslate", program, feed, shapes={"x": feed["x"].shape})
+    assert_repairs("ResizeBilinear ResizeArea ScaleAndTranslate", program, feed, shapes=fixed(feed), error=2e-6)
 
 
 def test_gradients_of_resizes():

@@ -114,5 +114,5 @@ def test_output_that_depends_on_open_signs_is_a_mismatch():
     # With one row, the signs do agree.
     assert "depends on the signs" in rewritten(lambda m: la.eigh(m)[1], 1).message
     assert rewritten(rebuilt, 16).ok
-    assert "other signs" in rewritten(la.svd, 16, verify=False).warnings[0]
+    assert "other signs" in rewritten(lambda m: la.svd(m), 16, verify=False).warnings[0]
     assert not notes_of(*trace(lambda m: (la.eigh(m)[0], la.svd(m)), {"m": floats(15, 15)}, {"m": [15, 15]})).open_signs

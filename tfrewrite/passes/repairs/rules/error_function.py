@@ -75,10 +75,11 @@ def _gelu_around(b: RepairBuilder, node: Node) -> Match | None:
 
 
 def _is_fused(b: RepairBuilder, gelu: Match) -> bool:
-    """Whether it is spelled as the converter expects. Two negations in a row would cancel."""
-    half, factor = gelu["root"].node.inputs
-    is_negated_twice = gelu["erf"].node.op == "Erfc" and gelu["x"].node.op == "Neg"
-    return bool(match(_X * 0.5, half, b.known) and match(_FUSED_FACTOR, factor, b.known)) and not is_negated_twice
+    """Whether it is spelled as the converter expects. That would merge -x with another, or cancel it with one."""
+    (half, factor), x = gelu["root"].node.inputs, gelu["x"]
+    if gelu["erf"].node.op == "Erfc" and sum(node.op == "Neg" for node in (x.node, *x.users)) > 1:
+        return False
+    return bool(match(_X * 0.5, half, b.known) and match(_FUSED_FACTOR, factor, b.known))
 
 
 def _is_clipped(node: Node) -> bool:
