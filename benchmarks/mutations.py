@@ -20,6 +20,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfrewrite
+from tfrewrite.driver.verification import original_of
 from tfrewrite.frontend.exporter import export_model
 from tfrewrite.ir import calls, journal, traits
 from tfrewrite.ir.builder import Builder
@@ -31,9 +32,11 @@ from tfrewrite.verification.verifier import hold_against
 
 RNG = np.random.default_rng(0)
 W, TABLE = RNG.normal(size=(4, 4)).astype("f"), RNG.normal(size=(12, 4)).astype("f")
+KERNEL = RNG.normal(size=(3, 3, 4, 4)).astype("f")
 SPECS = {
     "x": tf.TensorSpec([None, None, 4]),
     "ids": tf.TensorSpec([None, None], tf.int32),
+    "picture": tf.TensorSpec([None, None, None, 4]),
     "n": tf.TensorSpec([], tf.int32),
     "flag": tf.TensorSpec([], tf.bool),
 }
@@ -60,6 +63,21 @@ def gated(x: Any, flag: Any, n: Any) -> Any:
     return tf.cond(flag, lambda: x * 3.0, summed), tf.where(tf.reduce_max(x) > 9.0, x - 1.0, tf.tanh(x))
 
 
+def clipped_pixels(picture: Any) -> Any:
+    return tf.minimum(tf.maximum(picture - 16.0, 0.0), 219.0) * 0.01 + tf.where(picture > 128.0, 1.0, picture * 0.1)
+
+
+def selection(x: Any) -> Any:
+    chosen = tf.boolean_mask(x, x[..., 0] > 0.5)
+    return chosen + 2.0, tf.reduce_sum(chosen, 0) / tf.maximum(tf.cast(tf.shape(chosen)[0], tf.float32), 1.0)
+
+
+def convolutions(picture: Any) -> Any:
+    for stride in (2, 1, 2):
+        picture = tf.tanh(tf.nn.conv2d(picture, 0.1 * KERNEL, stride, "VALID") + TABLE[stride])
+    return tf.nn.max_pool2d(picture, 2, 2, "SAME") - 0.5
+
+
 def models() -> dict[str, Callable[..., Any]]:
     keras.utils.set_random_seed(0)
     layers, total = keras.layers, tf.Variable(tf.zeros([4]))
@@ -71,6 +89,9 @@ def models() -> dict[str, Callable[..., Any]]:
         "time-major scan": lambda x: tf.scan(cell, x),
         "tiny outputs": lambda x: 1e-6 * tf.scan(cell, x, reverse=True),
         "masked logits": lambda x: tf.map_fn(lambda rows: tf.matmul(rows, W) + np.float32([0, 0, 0, -1e9]), x),
+        "pixels": clipped_pixels,
+        "selection": selection,
+        "convolutions": convolutions,
         "decoder": decoder,
         "branches": gated,
         "switch": lambda x, n: tf.switch_case(n, [lambda: x + 1.0, lambda: tf.scan(cell, x), lambda: x * 2.0]),
@@ -127,6 +148,7 @@ def own_inputs(names: list[str]) -> list[Feed]:
         shape = rng.permutation([rng.integers(1, 4), rng.choice([1, 2, 5, 31, 32, 33, 64, 65, 150])])
         arrays = {
             "x": (rng.normal(size=(*shape, 4)) * rng.choice([0.1, 1, 1, 6])).astype("f"),
+            "picture": (rng.random((1, *rng.integers(11, 40, 2), 4)) * rng.choice([1, 255])).astype("f"),
             "ids": (rng.integers(0, 12, shape) * (rng.random(shape) < 0.7)).astype("i"),
             "n": np.array(rng.choice([0, 1, 2, 3, 6, 7, 8, 40, 100]), "i"),
             "flag": np.array(rng.random() < 0.3),
@@ -150,19 +172,21 @@ def score(name: str, program: Callable[..., Any], limit: int, tally: Counter[tup
     function = tf.function(lambda **inputs: dict(zip("ab", tf.nest.flatten(program(**inputs)))), autograph=False)
     # TensorFlow would compile XlaDynamicUpdateSlice again for each fault and shape.
     options = {"target": "lists", "enable_dynamic_update_slice": False, "time_limit": 30}
-    stages = tfrewrite.rewrite(function.get_concrete_function(**{n: SPECS[n] for n in names}), **options)._stages
-    module, reference, feeds = stages.candidate.module, stages._reference(), own_inputs(names)
-    if stages.verification.status != "ok":
-        raise SystemExit(f"{name}: a false alarm: {stages.verification.message}")
+    result = tfrewrite.rewrite(function.get_concrete_function(**{n: SPECS[n] for n in names}), verify=True, **options)
+    if not result.report.ok:
+        raise SystemExit(f"{name}: a false alarm: {result.report.message}")
+    module, source, feeds = result._candidate.module, result._source.model, own_inputs(names)
+    original = original_of(result._plan, source, result._build.subject.scratch)
+    reference = original.reference(module.signatures, [], result._candidate.limits)
     (wanted,) = answers_of(reference.runner, [feeds], 600)
     candidates = list(mutations(module))
     random.Random(0).shuffle(candidates)
     for kind, mutate in sorted(candidates, key=lambda each: each[0] in ("wrong constant", "wrong op"))[:limit]:
         with journal.transaction() as edits:
             mutate()
-            runner: Runner = stages._original.in_tensorflow(export_model(module, stages.candidate.request.source))
+            runner: Runner = original.in_tensorflow(export_model(module, source), original.may_be_served(source))
             edits.roll_back()
-        if hold_against(reference, [runner], stages.options).status != "ok":
+        if hold_against(reference, [runner], original.options).status != "ok":
             tally[kind, "caught"] += 1
         elif any(map(differs, answers_of(runner, [feeds], 600)[0], wanted)):
             tally[kind, "missed"] += 1

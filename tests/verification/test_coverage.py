@@ -110,10 +110,10 @@ def test_some_inputs_come_first_on_a_fresh_interpreter(monkeypatch):
     assert "as the first call: x [1,70]" in report_with(runtimes.wrong_when_first_call_is_long, monkeypatch).message
 
 
-def test_crash_is_a_mismatch_and_failing_on_an_empty_input_a_warning(monkeypatch):
+def test_crash_is_a_mismatch_and_so_is_failing_on_an_empty_input(monkeypatch):
     assert "crashed" in report_with(runtimes.aborting_on_one_row, monkeypatch).message
     report = report_with(runtimes.failing_without_elements, monkeypatch)
-    assert report.ok and "fails on an empty" in report.warnings[0]
+    assert report.status == "mismatch" and "fails where the original answers" in report.message
 
 
 def test_large_input_travels_as_a_file_and_a_changed_one_as_itself(tmp_path):

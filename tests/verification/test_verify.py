@@ -59,11 +59,8 @@ def test_mismatch_writes_nothing(tmp_path, monkeypatch, name):
 def test_state_that_leaks_between_calls_is_caught(tmp_path):
     np.savez(tmp_path / "one.npz", x=floats(1, 5, 3))
     code, report = run_json(TESTDATA / "keras2_lstm", "--keep_lstm_fusion", f"--verify_inputs={tmp_path / 'one.npz'}")
-    assert (code, report["verification"]["worst"]["runtime"], report["verification"]["worst"]["run"]) == (
-        3,
-        "LiteRT",
-        2,
-    )
+    worst = report["verification"]["worst"]
+    assert (code, worst["runtime"], worst["run"]) == (3, "LiteRT", report["verification"]["runs"])
 
 
 def test_wrong_conversion_is_caught(tmp_path):
@@ -76,7 +73,8 @@ def test_wrong_conversion_is_caught(tmp_path):
 def test_tolerance_can_be_set():
     original, result = graph_of(lambda x: x * 1.0), tfrewrite.rewrite(graph_of(lambda x: x * 1.1), target="lists")
     settings = {}, {"rtol": 0.2}, {"atol": 20}, {"atol": 5}
-    verdicts = [tfrewrite.verify(original, result, verify_inputs={"x": [[100, 1]]}, **each).ok for each in settings]
+    real = {"verify_inputs": {"x": [[100, 1]]}, "generate_inputs": False}
+    verdicts = [tfrewrite.verify(original, result, **real, **each).ok for each in settings]
     assert verdicts == [False, True, True, False]
 
 
@@ -191,7 +189,7 @@ def test_inputs_over_the_limit_are_not_generated():
         (lambda file: np.savez(file, floats(2, 2)), "it holds arr_0, and the model's inputs are x"),
         (lambda file: np.savez(file, x=floats(2)), "'x' has shape [2], and the model takes [?,?]"),
         (lambda file: np.savez(file, x=[["a"]]), "takes float32"),
-        (lambda file: np.savez(file, x=np.array([[{}]])), "allow_pickle"),
+        (lambda file: np.savez(file, x=np.array([[{}]])), "Python objects"),
     ],
 )
 def test_bad_inputs_file(tmp_path, write, phrase):

@@ -7,6 +7,7 @@ import shlex
 from dataclasses import replace
 
 from tfrewrite.advice import op_states
+from tfrewrite.advice.first_difference import first_difference
 from tfrewrite.advice.remedies import find_remedy
 from tfrewrite.driver import passes
 from tfrewrite.driver.outcome import Outcome
@@ -35,7 +36,7 @@ def advise(outcome: Outcome) -> Advice:
     plan, notes, blockers = outcome.plan, outcome.candidate.module.notes, outcome.build.check.blockers
     rewritten, remedy = None, None
     if outcome.build.can_run:  # all that is left stays in float, as the user allowed
-        return Advice()
+        return Advice(first_difference=first_difference(outcome))
     if blockers and not plan.rewrites:
         with contextlib.suppress(Error):  # the blockers stand, with plainer hints
             rewritten = passes.rewrite(outcome.source.model, plan.variant(optimize_loops=False))
@@ -49,7 +50,7 @@ def advise(outcome: Outcome) -> Advice:
     if remedy:
         hint, helped = _advice(remedy, plan.rewrites), set(lasting)
         blockers = tuple(_with_advice(each, hint, remedy) if each in helped else each for each in blockers)
-    return Advice(blockers, remedy)
+    return Advice(blockers, remedy, first_difference(outcome))
 
 
 def _with_advice(found: Blocker, advice: str, remedy: Remedy) -> Blocker:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from tfrewrite.driver.outcome import Outcome
 from tfrewrite.frontend.formats.suffixes import Format
@@ -39,7 +39,7 @@ def findings_of(
         blockers=advice.blockers,
         remedy=advice.remedy,
         allowed=(*options.allow_ops, *(each.op for each in advice.blockers if is_allowed(each, options))),
-        verification=outcome.verification,
+        verification=outcome.verification and replace(outcome.verification, first_difference=advice.first_difference),
         device=device_of(outcome),
         outline=outline,
         written=written or {},

@@ -58,7 +58,10 @@ def verify(plan: Plan, source: Source, candidate: Candidate, build: Build, input
     tail = _tail(plan, source, adapter)
     open_signs = candidate.module.notes.open_signs
     runners = _runners(plan, build)
-    result = verifier.Result(candidate.model, adapter, candidate.limits, runners, build.measured, tail, open_signs)
+    needs_objects = plan.format in (None, Format.SAVED_MODEL)
+    result = verifier.Result(
+        candidate.model, adapter, candidate.limits, runners, build.measured, tail, open_signs, needs_objects
+    )
     verification = verifier.verify(original, result, inputs.given)
     if not plan.options.save_failing_inputs or verification.failing_inputs is None:
         return verification

@@ -23,6 +23,8 @@ class Feed:
     source: str = "generated"
     is_marginal: bool = False
     """Whether it is empty, or too short for the model's windows."""
+    is_extreme: bool = False
+    """Whether its values were generated far from 1, as pixels and timestamps are. The model may not be for them."""
 
     @property
     def is_generated(self) -> bool:

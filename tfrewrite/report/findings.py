@@ -28,6 +28,17 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class FirstDifference:
+    """The first node of the original whose value the result gets wrong."""
+
+    op: str
+    origin: Origin
+    fault: str
+    """Both values, in words that follow the node's name."""
+    repairs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Verification:
     status: str = "ok"
     message: str | None = None
@@ -42,6 +53,7 @@ class Verification:
     unreached: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     does_result_run: bool = True
+    first_difference: FirstDifference | None = None
     failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
 
@@ -111,6 +123,7 @@ class Advice:
     blockers: tuple[Blocker, ...] = ()
     """Those of the check, each with its reason and its hint."""
     remedy: Remedy | None = None
+    first_difference: FirstDifference | None = None
 
 
 @dataclass(frozen=True)

@@ -91,8 +91,10 @@ def _repair(repair: Repair) -> dict[str, Any]:
 
 
 def _verification(verification: Verification) -> dict[str, Any]:
-    worst = verification.worst
+    worst, first = verification.worst, verification.first_difference
+    described = first and {"name": first.origin.name, "function": first.origin.function, "op": first.op}
     return {
+        **({"first_difference": described} if verification.status == "mismatch" else {}),
         "status": verification.status,
         "runs": verification.runs,
         "max_abs_error": verification.max_abs_error,

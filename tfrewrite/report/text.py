@@ -76,6 +76,9 @@ def details(model: Findings, verbose: bool) -> Iterator[str]:
 def verification_lines(model: Findings, verbose: bool) -> Iterator[str]:
     if model.verification and model.verification.runtimes:
         yield f"  {verification_text(model.verification)}"
+        if first := model.verification.first_difference:
+            yield f"  first difference: {first.op} at {place(first.origin)} {first.fault}"
+            yield from (f"    repaired there: {action}" for action in first.repairs)
         yield from _coverage(model.verification, verbose)
     elif model.ok:
         yield f"  {NOT_VERIFIED}"

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrewrite.ir.feed import Call, Feed
 from tfrewrite.runtimes.model_files import ModelFiles
+from tfrewrite.runtimes.plain_graph import plain_config
 from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support.tf_private import registries
 
@@ -18,17 +19,14 @@ def tensorflow_runner(model: ModelFiles) -> Runner:
 
 
 def _load(model: ModelFiles) -> Call:
-    """Without Grappler, which drops the checks by which a model rejects an input."""
+    """Every model that is verified runs here, with all optimizers off. `plain_graph.as_plain` does the rest."""
     registries.register_ops(model.custom_ops)
     if model.has_objects:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
         tf.config.set_soft_device_placement(True)
         loaded = tf.saved_model.load(model.path, list(model.tags or ()))
         return lambda feed: loaded.signatures[feed.signature](**{n: tf.constant(a) for n, a in feed.arrays.items()})
-    config = tf.compat.v1.ConfigProto(
-        allow_soft_placement=True, graph_options={"rewrite_options": {"disable_meta_optimizer": True}}
-    )
-    session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+    session = tf.compat.v1.Session(graph=tf.Graph(), config=plain_config())
     with session.graph.as_default():
         if model.tags is None:
             graph_def = model.read_graph_def()

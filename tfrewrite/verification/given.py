@@ -60,12 +60,26 @@ def _arrays(source: Any, flag: str) -> Mapping[str, Any]:
         if size > MAX_FILE_BYTES:
             raise ValueError(f"it unpacks to {size:,} bytes, and the limit is 2 GiB")
         with np.load(source, allow_pickle=False) as file:
-            return dict(file)
+            return {name: _plain_array(file, name) for name in file}
     except zipfile.BadZipFile:
         cause = "it is no .npz file, or it is damaged. Write it with numpy.savez(path, input_name=array)"
     except (OSError, ValueError, EOFError, MemoryError, RuntimeError, SyntaxError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
     raise UsageError(f"--{flag}: cannot read '{source}': {cause.rstrip('.')}.")
+
+
+def _plain_array(file: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(file[name])
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise ValueError(
+            f"'{name}' is an array of Python objects. Save numbers, or text as np.array(texts, str)"
+        ) from None
+    if array.dtype.names:
+        raise ValueError(f"'{name}' is a structured array. Save each of its fields as an array of its own")
+    return array
 
 
 def fit(given: Any, name: str, port: Port) -> np.ndarray:

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tfrewrite.ir import calls, traits
 from tfrewrite.ir.analysis.dependence import outputs_affected_by
-from tfrewrite.ir.analysis.input_shapes import clues_for, compared_numbers, receptive_field
+from tfrewrite.ir.analysis.input_shapes import clues_for, compared_numbers
+from tfrewrite.ir.analysis.size_solver import SizeSolver
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Port, Signature, split_tensor_name
@@ -19,6 +20,7 @@ _MAX_WORDS = 24
 _MAX_THRESHOLDS = 8
 _NO_STATE = (*traits.READ_VARIABLES, *traits.VARIABLES, "Assert", "Print", "PrintV2", "CheckNumerics", "XlaCallModule")
 _LOCAL_STATE = ("TensorArray", "Stack", "HashTable", "LookupTableFind", "LookupTableSize")
+_SELECTING = ("Where", "NonMaxSuppression", "CombinedNonMaxSuppression", "DynamicPartition", "CTC")
 _CHOOSING = ("ArgMax", "ArgMin", "TopKV2", "Multinomial", "StatelessMultinomial")
 
 
@@ -54,6 +56,8 @@ class Character:
     """Whether a call may change the answer of the next, randomness aside."""
     has_choices: bool
     """Whether it has a loop or a branch."""
+    has_selections: bool
+    """Whether the size of a tensor may depend on values."""
     random_op: str | None
     random_outputs: frozenset[tuple[str, str]]
     decoded_outputs: frozenset[tuple[str, str]]
@@ -75,6 +79,7 @@ def character(module: Module) -> Character:
         has_choices=any(
             node.op in ("Switch", "Select", "SelectV2") or (node.bodies and not calls.is_call(node)) for node in nodes
         ),
+        has_selections=any(node.op.startswith(_SELECTING) for node in nodes),
         random_op=next((f"{node.op} {node.origin}" for node in nodes if is_random(node)), None),
         random_outputs=outputs_affected_by(module, is_random),
         decoded_outputs=outputs_affected_by(module, decodes),
@@ -112,7 +117,19 @@ def generator(module: Module, key: str, wanted: Signature, vocabulary: tuple[byt
     clues = {name: replace(clues[name], shape=port.shape) for name, port in wanted.inputs.items()}
     dtypes = {name: port.dtype for name, port in wanted.inputs.items()}
     words = (vocabulary or _words(module)) if tf.string in dtypes.values() else ()
-    return Generator(key, dtypes, clues, words, receptive_field(module, module.signatures[key]))
+    has_loops = any(node.op in (*traits.LOOPS, "Enter", "XlaCallModule") for node in module.walk())
+    return Generator(key, dtypes, clues, words, SizeSolver(module, module.signatures[key]), has_loops, _keys(module))
+
+
+def _keys(module: Module) -> tuple[int, ...]:
+    """Some integers of each constant that may fill a table."""
+    functions = (each.node_def for each in module.source.library.function)
+    nodes = [node for nodes in (module.source.node, *functions) for node in nodes]
+    if not any(node.op.startswith("LookupTableFind") for node in nodes):
+        return ()
+    tensors = (node.attr["value"].tensor for node in nodes if node.op == "Const" and "value" in node.attr)
+    lists = (each for each in tensors if each.dtype in (tf.int64, tf.int32) and len(each.tensor_shape.dim) == 1)
+    return tuple(sorted({int(key) for each in lists for key in tf.make_ndarray(each)[:_MAX_WORDS]}))
 
 
 def _words(module: Module) -> tuple[bytes, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,16 +18,17 @@ from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.ir.module import Module, Signature
 from tfrewrite.runtimes import safety
 from tfrewrite.runtimes.model_files import custom_op_defs, write_files
+from tfrewrite.runtimes.plain_graph import as_plain
 from tfrewrite.runtimes.runner import Answer, Rejection, Runner, answers_of
 from tfrewrite.runtimes.tensorflow_runner import tensorflow_runner
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Error
 from tfrewrite.support.isolation import jobs
 from tfrewrite.verification import coverage, original, text
+from tfrewrite.verification.budget import Budget
 from tfrewrite.verification.feeds import Generator
-from tfrewrite.verification.layouts import with_channels_last
+from tfrewrite.verification.input_search import Found, Search, find_feeds
 from tfrewrite.verification.original import Character
-from tfrewrite.verification.searching import Found, Search, find_feeds
 
 _NUDGE_ULPS = (4, 8, 12, 16, 24, 32)
 _REDRAWS = 24
@@ -60,10 +61,11 @@ class Reference:
         """More series of answers to the same feeds, for an original that is random."""
         return self._again([self.feeds] * (2 if self.character.has_state else _REDRAWS))
 
-    @cached_property
-    def nudged(self) -> list[list[Answer]]:
-        """Series of answers to feeds that are moved by as much as a few roundings would move them."""
-        return self._again([[_nudged(feed, ulps) for feed in self.feeds] for ulps in _NUDGE_ULPS])
+    def nudged(self, runs: Collection[int]) -> dict[int, list[Answer]]:
+        """The answers to these feeds, each moved several times by as much as a few roundings would move it."""
+        chosen = range(max(runs) + 1) if self.character.has_state else sorted(runs)
+        series = self._again([[_nudged(self.feeds[run], ulps) for run in chosen] for ulps in _NUDGE_ULPS])
+        return dict(zip(chosen, map(list, zip(*series))))
 
     def _again(self, series: list[list[Feed]]) -> list[list[Answer]]:
         if self.character.has_state:
@@ -89,25 +91,23 @@ class Original:
         if not self.options.allow_unsafe_ops and (objection := safety.objection(model, runs_signatures=True)):
             raise Undecided(objection)
         custom_ops = custom_op_defs(model, self.module.graph)
-        files = write_files(with_channels_last(model), self.scratch, custom_ops, as_graph_def=True)
+        files = write_files(as_plain(model), self.scratch, custom_ops, as_graph_def=True)
         return tensorflow_runner(replace(files, has_objects=False) if as_served else files)
 
     def reference(self, signatures: dict[str, Signature], given: list[Feed], limits: Limits) -> Reference:
         """`signatures` and `limits` are the result's, whose shapes may be narrower. Raises Undecided."""
-        keys = [key for key in self.module.signatures if not any(feed.signature == key for feed in given)]
-        words = text.vocabulary(self.source, self.module, self.options.time_limit)
-        generators = [original.generator(self.module, key, signatures[key], words) for key in keys]
-        if obstacle := next(filter(None, (each.obstacle() for each in generators)), None):
-            raise Undecided(obstacle)
-        character = original.character(self.module)
+        generators, character = self._generators(signatures, given), self.character
         goals, guided = self._guided_search(generators, given) if character.has_choices else ([], None)
         for runner in self._witnesses(character):
-            found = guided or (self._search(runner, generators, [], []) if generators else Found())
+            found = guided or (self._search(runner, generators, given, []) if generators else Found())
             feeds = _in_order([*given, *found.answers])
-            is_known = not guided and not given and not character.has_state
-            answers = (
-                [found.answers[feed] for feed in feeds] if is_known else _run(runner, feeds, self.options.time_limit)
-            )
+            known = {} if guided or character.has_state else dict(found.answers)
+            if character.has_state:
+                answers = _run(runner, feeds, self.options.time_limit)
+            else:
+                unknown = [feed for feed in dict.fromkeys(feeds) if feed not in known]
+                known.update(zip(unknown, _run(runner, unknown, self.options.time_limit)))
+                answers = [known[feed] for feed in feeds]
             rejections = [each for each in (*answers, *found.objections.values()) if isinstance(each, Rejection)]
             if not any(each.is_at_loading for each in rejections):
                 break
@@ -126,16 +126,30 @@ class Original:
         seconds = self.options.time_limit
         return Reference(runner, character, accepted, outputs, unreached, len(hit), warnings, seconds, limits)
 
+    @cached_property
+    def character(self) -> Character:
+        return original.character(self.module)
+
+    def _generators(self, signatures: dict[str, Signature], given: list[Feed]) -> list[Generator]:
+        """Where nothing can be generated for a signature, its real inputs decide alone."""
+        has_real = {feed.signature for feed in given}
+        keys = [key for key in self.module.signatures if self.options.generate_inputs or key not in has_real]
+        words = text.vocabulary(self.source, self.module, self.options.time_limit) if keys else ()
+        generators = [original.generator(self.module, key, signatures[key], words) for key in keys]
+        obstacles = {each.key: each.obstacle() for each in generators}
+        if obstacle := next((each for key, each in obstacles.items() if each and key not in has_real), None):
+            raise Undecided(obstacle)
+        return [each for each in generators if not obstacles[each.key]]
+
+    def may_be_served(self, model: Model) -> bool:
+        """Whether the model answers alike without its Python objects. Seeded draws and state advance otherwise."""
+        is_plain = not self.character.random_op and not self.character.has_state
+        return is_plain and bool(model.saved_model)
+
     def _witnesses(self, character: Character) -> Iterator[Runner]:
         """The user's own graph is the better witness. TensorFlow may refuse it for a part that the flags cut off."""
         if own := original.untouched(self.source, self.module):
-            # Seeded draws and state must advance as in the result, which is loaded with its objects.
-            if (
-                own.saved_model
-                and not character.random_op
-                and not character.has_state
-                and self._is_restored(own.saved_model)
-            ):
+            if own.saved_model and self.may_be_served(own) and self._is_restored(own.saved_model):
                 yield self.in_tensorflow(own, as_served=True)
             yield self.in_tensorflow(own)
         yield self.in_tensorflow(export_model(self.module, self.source))
@@ -159,7 +173,7 @@ class Original:
         finish(module)
         runner = self.in_tensorflow(export_model(module, self.source))
         found = self._search(runner, generators, given, goals, thresholds)
-        is_usable = {feed.signature for feed in found.answers} == {each.key for each in generators}
+        is_usable = {feed.signature for feed in (*found.answers, *given)} >= {each.key for each in generators}
         return (goals, found) if is_usable and found.reached else ([_UNMEASURED], None)
 
     def _search(
@@ -171,7 +185,8 @@ class Original:
         thresholds: tuple[float, ...] = (),
     ) -> Found:
         trace = self.scratch / "running"
-        search = Search(runner, generators, given, goals, thresholds, original.weight_bytes(self.module), trace)
+        budget = Budget(original.weight_bytes(self.module), len(list(self.module.walk())), self.options.time_limit)
+        search = Search(runner, generators, given, goals, thresholds, budget, self.character.has_selections, trace)
         while True:
             trace.write_text("")
             try:
@@ -180,7 +195,7 @@ class Original:
             except jobs.ChildFailed as failure:
                 if failure.is_crash and trace.read_text() and len(search.deadly) < _MAX_CRASHES:
                     search = replace(search, deadly=search.deadly | {trace.read_text()})
-                elif goals and failure.is_crash:
+                elif (goals and failure.is_crash) or {each.key for each in generators} <= {f.signature for f in given}:
                     return Found()
                 else:
                     raise Undecided(f"the original {failure}. Give real inputs with --verify_inputs") from None
@@ -189,7 +204,8 @@ class Original:
         for key in self.module.signatures:
             if not any(feed.signature == key for feed in accepted):
                 advice = "" if any(feed.signature == key for feed in given) else ". Give real ones with --verify_inputs"
-                raise Undecided(f"the original rejects every input tried for '{key}': {rejections[0].cause}{advice}")
+                cause = rejections[0].cause if rejections else "the time ran out"
+                raise Undecided(f"the original rejects every input tried for '{key}': {cause}{advice}")
 
 
 def _run(runner: Runner, feeds: list[Feed], seconds: float) -> list[Answer]:
@@ -213,8 +229,9 @@ def _left_out(feeds: list[Feed], answers: Sequence[Answer]) -> Iterator[str]:
 
 def _with_one_size(generators: list[Generator], feeds: list[Feed]) -> Iterator[str]:
     for generator in generators:
-        sizes = {str(feed) for feed in feeds if feed.signature == generator.key}
-        if generator.is_dynamic and len(sizes) == 1:
+        own = [feed for feed in feeds if feed.signature == generator.key]
+        sizes = {str(feed) for feed in own}
+        if generator.has_several_sizes and len(sizes) == 1 and own[0].is_generated:
             yield f"The original accepted only one size of input, {min(sizes)}. Add --verify_inputs."
 
 
@@ -222,7 +239,8 @@ def _nudged(feed: Feed, ulps: int) -> Feed:
     rng = np.random.default_rng(ulps)
 
     def nudge(array: np.ndarray) -> np.ndarray:
-        if array.dtype.kind not in "fc" or (array == np.round(array)).all():  # ids and counts must stay whole
+        is_whole = array.dtype.kind not in "fc" or ((array == np.round(array)).all() and not feed.is_extreme)
+        if is_whole:  # ids and counts must stay so
             return array
         step = ulps * max(float(np.finfo(array.dtype).eps), float(np.finfo(np.float32).eps))
         return np.asarray(array * (1 + step * rng.choice([-1, 1], array.shape))).astype(array.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,9 +11,46 @@ import numpy as np
 import tensorflow as tf
 
 from tfrewrite.verification.coverage import LONG_LOOP
-from tfrewrite.verification.feeds import Generator, Plan
+from tfrewrite.verification.feeds import Generator, Override, Plan
 
 _WIDE = 4.0
+_SHORTEST_SIGNAL = 256
+_TESTS_FOR_NAN = {"IsNan", "IsFinite", "IsInf"}
+_PERIODIC = {"Sin", "Cos", "FloorMod", "Mod", "TruncateMod"}
+_TAKING_ANY_ID = _PERIODIC | {"AsString", "BitwiseAnd", "BitwiseXor", "RightShift", "Unique", "LookupTableFindV2"}
+_TAKING_SMALL_IDS = {"ToFloat", "Range", "Fill", "Less", "LessEqual", "Greater", "GreaterEqual", "Bincount"}
+
+
+def usual_data(plan: Plan, generator: Generator) -> Iterator[Plan]:
+    """Values that users have, far from 1. Each kind goes to all inputs that may hold it at once."""
+    for kind in ("pixels", "samples", "timestamps", "large ids", "missing"):
+        names = [name for name in generator.dtypes if _may_hold(kind, name, plan, generator)]
+        override = Override("padded", math.nan) if kind == "missing" else Override(kind)
+        if names:
+            yield replace(plan, overrides=(*plan.overrides, *((name, override) for name in names)))
+
+
+def _may_hold(kind: str, name: str, plan: Plan, generator: Generator) -> bool:
+    dtype, clues, shape = generator.dtypes[name], generator.clues[name], plan.shapes[name]
+    if clues.id_bound:
+        return False
+    if dtype in (tf.int32, tf.int64):
+        takes_any = clues.readers & _TAKING_ANY_ID and not clues.readers & _TAKING_SMALL_IDS
+        return kind in ("timestamps", "large ids") and bool(takes_any)
+    return dtype in (tf.float32, tf.float64) and {
+        "pixels": math.prod(shape) > 1,
+        "samples": len([size for size in shape if size > 3]) == 1 and max(shape) >= _SHORTEST_SIGNAL,
+        "timestamps": bool(clues.readers & _PERIODIC),
+        "missing": bool(clues.readers & _TESTS_FOR_NAN),
+    }.get(kind, False)
+
+
+def emptying_values(plan: Plan, generator: Generator) -> Iterator[Plan]:
+    """Inputs that are likely to leave a mask or a selection with nothing in it."""
+    names = [name for name, dtype in generator.dtypes.items() if dtype.is_floating or dtype.is_integer]
+    for override in (Override("filled", 0), Override("shifted", -9), Override("shifted", 9)):
+        chosen = (name for name in names if override.kind == "filled" or generator.dtypes[name].is_floating)
+        yield replace(plan, overrides=(*plan.overrides, *((name, override) for name in chosen)))
 
 
 def edge_values(plan: Plan, generator: Generator) -> Iterator[Plan]:

@@ -19,7 +19,7 @@ from tfrewrite.support.diagnostics import Origin
 from tfrewrite.verification import measurement
 from tfrewrite.verification.adapter import Adapter
 from tfrewrite.verification.comparison import is_inexact
-from tfrewrite.verification.judging import Compared, Judgement, Key, judge, what_would_settle
+from tfrewrite.verification.judgement import Compared, Judgement, Key, judge, what_would_settle
 from tfrewrite.verification.reference import Limits, Original, Reference, Undecided
 from tfrewrite.verification.signs import dependence_on_signs
 
@@ -40,6 +40,8 @@ class Result:
     """The same streaming model for the frames behind the last whole block."""
     open_signs: Collection[Origin] = ()
     """The decompositions whose vectors may have other signs than TensorFlow's."""
+    needs_objects: bool = True
+    """Whether it may be written as a SavedModel, whose Python objects must then load."""
 
 
 def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verification:
@@ -57,7 +59,8 @@ def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verific
         if result.open_signs and (fault := dependence_on_signs(original, reference, result.open_signs)):
             return Verification("mismatch", fault)
         tail = original.in_tensorflow(result.tail) if result.tail else None
-        runners = [adapter.runner(each, tail) for each in (original.in_tensorflow(result.model), *result.runners)]
+        own = original.in_tensorflow(result.model, not result.needs_objects and original.may_be_served(result.model))
+        runners = [adapter.runner(each, tail) for each in (own, *result.runners)]
         return hold_against(reference, runners, options, result.measured)
     except Undecided as doubt:
         if result.measured and (fault := measurement.fault_of(result.measured, options)):
@@ -131,7 +134,7 @@ def _mismatch(verification: Verification, reference: Reference, runtime: str, fa
     feed, output = reference.feeds[fault.run], f"output '{fault.output}' of " if fault.output else ""
     when = "as the first call" if fault.is_fresh else f"in run {fault.run + 1}"
     message = f"in {runtime}, {output}'{feed.signature}' {fault.difference.fault}, {when}: {feed}"
-    advice = what_would_settle(faults, feed.is_generated and "does not load" not in message)
+    advice = what_would_settle(faults, feed.is_generated and not fault.is_at_loading)
     return replace(
         verification,
         status="mismatch",

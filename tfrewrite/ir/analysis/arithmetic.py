@@ -98,6 +98,12 @@ def _numbers(value: Value) -> list[Any]:
     return list(value.fact.items or ())
 
 
+def _count(shape: Any) -> int:
+    if not is_static(shape):
+        raise Unknown
+    return int(math.prod(shape))
+
+
 def _dims(value: Value) -> tuple[Dim, ...]:
     if value.fact.dims is None:
         raise Unknown
@@ -138,6 +144,8 @@ def rearranged(node: Node, index: int, entries: Callable[[Value], np.ndarray]) -
         return np.stack([entries(value) for value in inputs], node.attr("axis"))
     if op == "Unpack":
         return np.take(entries(inputs[0]), [index], node.attr("axis"))
+    if op == "SplitV" and len(_dims(inputs[0])) == 1:
+        return np.split(entries(inputs[0]), np.cumsum([_count(each.shape) for each in node.outputs]))[index]
     if op == "ConcatV2":
         return np.concatenate([entries(value) for value in inputs[:-1]], _numbers(inputs[-1])[0])
     if op == "GatherV2" and len(_dims(inputs[0])) == 1 and min(_numbers(inputs[1]), default=0) >= 0:

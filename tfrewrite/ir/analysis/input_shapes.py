@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfrewrite.ir import calls, traits
 from tfrewrite.ir.analysis.constants import as_converted_in_loops, literal
@@ -26,7 +27,6 @@ _SAME_VALUES = (
 )
 _MIXING = ("ConcatV2", "Pack", "SelectV2", "Select", "AddV2", "Add", "Mul", "Sub", "RealDiv", "Pad", "Relu", "Tanh")
 _MAX_STEPS = 300
-_MAX_RECEPTIVE_FIELD = 2**15
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Clues:
     id_bound: int | None = None
     compared: tuple[float, ...] = ()
     """The constants that it is compared with."""
+    readers: frozenset[str] = frozenset()
+    """The ops that take its values as they are. A comparison with itself counts as IsNan."""
 
 
 def clues_for(module: Module, signature: Signature) -> dict[str, Clues]:
@@ -48,8 +50,16 @@ def clues_for(module: Module, signature: Signature) -> dict[str, Clues]:
         sizes = (size for node, operand, _ in readers if (size := _last_size(node, operand)))
         bounds = (bound for node, operand, is_same in readers if is_same and (bound := _id_bound(node, operand)))
         compared = (number for node, _, is_same in readers if is_same for number in compared_numbers(node))
-        found[name] = Clues(value.shape, next(sizes, None), min(bounds, default=None), tuple(dict.fromkeys(compared)))
+        ops = frozenset(_reading_op(node) for node, _, is_same in readers if is_same)
+        numbers = tuple(dict.fromkeys(compared))
+        found[name] = Clues(value.shape, next(sizes, None), min(bounds, default=None), numbers, ops)
     return found
+
+
+def _reading_op(node: Node) -> str:
+    if node.op in ("Equal", "NotEqual") and node.inputs[0] is node.inputs[1]:
+        return "IsNan"
+    return "ToFloat" if node.op == "Cast" and node.outputs[0].dtype.is_floating else node.op
 
 
 def compared_numbers(node: Node) -> list[float]:
@@ -58,59 +68,6 @@ def compared_numbers(node: Node) -> list[float]:
     numbers = (literal(as_converted_in_loops(value)) for value in operands if value.shape in ((), (1,)))
     flat = (number[0] if isinstance(number, list) else number for number in numbers)
     return [number for number in flat if isinstance(number, int | float) and math.isfinite(number)]
-
-
-def receptive_field(module: Module, signature: Signature) -> int:
-    """A length at which every convolution and pool without padding has an output, and a framed signal has frames."""
-    reach: dict[Value, tuple[int, int]] = {}  # the input length that one entry needs, and the stride between entries
-
-    def follow(nodes: list[Node]) -> None:
-        for node in nodes:
-            for body in node.bodies:
-                reach.update(
-                    (arg, reach[value]) for value, arg in zip(calls.operands(node), body.args) if value in reach
-                )
-                follow(body.ordered())
-            sources = [*node.inputs, *(result for body in node.bodies for result in body.results)]
-            need, stride = max((reach.get(value, (1, 1)) for value in sources), default=(1, 1))
-            window, step = _window(node)
-            if (need, stride, window, step) != (1, 1, 1, 1):
-                reach.update(dict.fromkeys(node.outputs, (need + (window - 1) * stride, stride * step)))
-
-    follow(module.graph.ordered(module.roots([signature])))
-    return min(max((need for need, _ in reach.values()), default=1), _MAX_RECEPTIVE_FIELD)
-
-
-def _window(node: Node) -> tuple[int, int]:
-    """The span that must fit, and the stride."""
-    if node.op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative"):
-        sizes = (node.inputs[1].shape or ())[:-2]
-    elif node.op in ("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"):
-        sizes = node.attr("ksize")
-    else:
-        return _framing(node) or (1, 1)
-    span = (max(filter(None, sizes), default=1) - 1) * max(node.attr("dilations", [1])) + 1
-    is_padded = node.attr("padding") != "VALID" or _is_padded_before(node.inputs[0])
-    return 1 if is_padded else span, max(node.attr("strides"))
-
-
-def _framing(node: Node) -> tuple[int, int] | None:
-    """The span of three frames, and their stride, for the Gather by which `tf.signal.frame` picks pieces."""
-    if node.op != "GatherV2" or (places := node.inputs[1]).node.op not in ("Add", "AddV2") or places.rank != 2:
-        return None
-    starts, offsets = (value.node for value in places.node.inputs)
-    hops = starts.inputs[0].node if starts.op == "Reshape" else starts
-    if hops.op != "Mul" or hops.inputs[0].node.op != "Range" or offsets.op not in ("Reshape", "Const"):
-        return None
-    axis, pieces, hop = node.inputs[2].fact.scalar, (places.shape or ())[1], hops.inputs[1].fact.scalar
-    piece = dict(enumerate(node.inputs[0].shape or ())).get(axis + 1) if isinstance(axis, int) else None
-    return ((pieces + 2 * hop) * piece, hop * piece) if pieces and piece and isinstance(hop, int) and hop > 0 else None
-
-
-def _is_padded_before(value: Value) -> bool:
-    while (node := value.source().node).op in ("ExpandDims", "Reshape", "Transpose", "SpaceToBatchND"):
-        value = node.inputs[0]
-    return node.op in ("Pad", "PadV2", "MirrorPad")
 
 
 def _readers(start: Value) -> Iterator[tuple[Node, Value, bool]]:
@@ -159,8 +116,8 @@ def _id_bound(node: Node, operand: Value) -> int | None:
     return shape[axis] if shape and isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
 
 
-def shapes_to_try(clues: Mapping[str, Clues], batch: int, length: int, margin: int = 0) -> list[Shapes]:
-    """The likeliest first. Which dimensions must agree only a run can tell. `margin` is added to each length."""
+def shapes_to_try(clues: Mapping[str, Clues], batch: int, length: int, has_loops: bool = True) -> list[Shapes]:
+    """The likeliest first. Which dimensions must agree only a run can tell."""
     ranks = _RANKS if any(each.shape is None for each in clues.values()) else _RANKS[:1]
     choices = [
         (a + b + c, layout, stretch, rank)
@@ -168,34 +125,43 @@ def shapes_to_try(clues: Mapping[str, Clues], batch: int, length: int, margin: i
         for b, stretch in enumerate(_STRETCHES)
         for c, rank in enumerate(ranks)
     ]
+    shapes = [each.shape for each in clues.values() if each.shape]
+    stated = {axis: size for shape in reversed(shapes) for axis, size in enumerate(shape) if size}
+    is_sequence = not any(None in shape[1:] for shape in shapes) and (has_loops or max(map(len, shapes), default=0) < 2)
+    peers = _Peers(stated, max(map(len, shapes), default=0), is_sequence)
     found: dict[object, Shapes] = {}
     for _, layout, stretch, rank in sorted(choices, key=lambda choice: (choice[2] > 0, choice[0])):
         # A stretched size is round, since strides and pools often need one.
-        size = stretch * (1 + (length > 1) + (length > 3)) if stretch else length + margin
-        shapes = {name: _shape(each, clues, layout, batch, size, rank, margin) for name, each in clues.items()}
-        if not found or sum(map(math.prod, shapes.values())) <= MAX_FREE_ELEMENTS:
-            found.setdefault(tuple(shapes.values()), shapes)
+        size = stretch * (1 + (length > 1) + (length > 3)) if stretch else length
+        made = {name: _shape(each, peers, layout, batch, size, rank) for name, each in clues.items()}
+        if not found or sum(map(math.prod, made.values())) <= MAX_FREE_ELEMENTS:
+            found.setdefault(tuple(made.values()), made)
     return list(found.values())
 
 
-def _shape(
-    own: Clues, all_clues: Mapping[str, Clues], layout: str, batch: int, length: int, rank: int, margin: int
-) -> tuple[int, ...]:
+class _Peers(NamedTuple):
+    """What all inputs of a signature have in common."""
+
+    stated: dict[int, int]
+    """The first fixed size at each axis."""
+    rank: int
+    first_axis_is_time: bool
+
+
+def _shape(own: Clues, peers: _Peers, layout: str, batch: int, length: int, rank: int) -> tuple[int, ...]:
     shape = (None,) * rank if own.shape is None else own.shape
-    peers = [each.shape for each in all_clues.values() if each.shape]
 
     def size(axis: int) -> int:
         if axis and axis == len(shape) - 1 and own.last_size and layout != "square":
             return own.last_size
         if layout == "by_peers":
-            return next((n for peer in peers if (n := dict(enumerate(peer)).get(axis))), length if axis else batch)
+            return peers.stated.get(axis, length if axis else batch)
         if layout == "time_major":
-            return length if axis == 0 and len(shape) >= max(map(len, peers), default=0) else batch
+            return length if axis == 0 and len(shape) >= peers.rank else batch
         if axis == 0:
-            return {"square": length, "one_example": 1}.get(layout, batch if has_other_axes else length)
+            is_time = peers.first_axis_is_time and own.shape is not None
+            return {"square": length, "one_example": 1}.get(layout, length if is_time else batch)
         # Sizes that differ show axes that were mixed up. Only one axis is long, or images would take minutes.
-        return (min(length, 7 + margin) + axis - 1 if length > 1 else 1) if layout == "by_axis" and axis > 1 else length
+        return (min(length, 3) + axis - 1 if length > 1 else 1) if layout == "by_axis" and axis > 1 else length
 
-    # With no other unknown dimension, the first is the one that a loop may run over.
-    has_other_axes = own.shape is None or any(None in peer[1:] for peer in peers)
     return tuple(size(axis) if dim is None else dim for axis, dim in enumerate(shape))

@@ -134,6 +134,7 @@ class Options:
     verify_inputs: tuple[Any, ...] = flag(
         "Verify", "An .npz file of real inputs, keyed by input name. Repeat the flag for more.", listed, (), True
     )
+    generate_inputs: bool = switch("Verify", "Run generated inputs too, beside those of --verify_inputs.", True)
     save_failing_inputs: str | None = flag(
         "Verify", "After a mismatch, write the inputs that showed it to this .npz file.", _npz_path
     )
@@ -160,6 +161,8 @@ class Options:
         is_calibrated = self.quantize and self.quantize.is_calibrated
         if self.verify is False and self.verify_inputs:
             yield "--verify_inputs has no use with --noverify. Drop one of them."
+        if not self.generate_inputs and not self.verify_inputs:
+            yield "--nogenerate_inputs leaves nothing to verify with. Add --verify_inputs=FILE.npz."
         if self.stated_ranges and (is_calibrated or self.stream_frames):
             yield "--mean_values is for a model with no --calibration_inputs or --stream_frames."
         if self.quantize and is_calibrated and not self.calibration_inputs:

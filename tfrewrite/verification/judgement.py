@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class Compared:
     difference: Difference
     is_fresh: bool = False
     """Whether the run was the first on a newly loaded model."""
+    is_at_loading: bool = False
 
 
 @dataclass
@@ -61,7 +63,9 @@ class _Judge:
         for feed, answer in zip(self._feeds, reference.answers):
             for name, array in answer.items():
                 self._wanted[feed.signature, name].append(array)
-        self._scales = {key: usual_scale(arrays) for key, arrays in self._wanted.items()}
+        usual = [(f.signature, answer) for f, answer in zip(self._feeds, reference.answers) if not f.is_extreme]
+        self._scales = {key: usual_scale([a[key[1]] for s, a in usual if s == key[0]]) for key in self._wanted}
+        self._pool, self._varies = cache(self._all_samples), cache(self._varies_in_any_run)
 
     def run(self) -> Judgement:
         judgement, fresh = self._judgement, self._fresh_starts()
@@ -71,6 +75,8 @@ class _Judge:
         except jobs.ChildFailed as failure:
             return Judgement(doubt=f"the result in {self._runner.runtime} {failure}", has_finished=False)
         answered = self._without_allowed_failures(answers)
+        if self._runner.quantize:  # rounded weights are judged on the values that a model is likely to be for
+            answered = {run: answer for run, answer in answered.items() if not self._feeds[run].is_extreme}
         for run, answer in answered.items():
             judgement.compared += self._compare(run, answer)
         for run, (answer,) in zip(fresh, alone):
@@ -79,7 +85,9 @@ class _Judge:
         if self._runner.quantize:
             faults = self._by_agreement(faults, answered)
         faults += self._repeated_numbers()
-        faults.sort(key=lambda each: (each.output is not None, -each.difference.excess))
+        faults.sort(
+            key=lambda each: (each.output is not None, self._feeds[each.run].is_generated, -each.difference.excess)
+        )
         judgement.faults = faults if not faults or faults[0].output is None else self._without_amplified(faults)
         return judgement
 
@@ -90,7 +98,8 @@ class _Judge:
         """An interpreter sizes its buffers on the first call, so the smallest and largest inputs come first once."""
         if self._runner.is_tensorflow or self._reference.character.has_state:
             return []
-        runs = [run for run, feed in enumerate(self._feeds) if not feed.is_marginal and feed is not self._feeds[0]]
+        runs = [run for run, feed in enumerate(self._feeds) if not feed.is_marginal and not feed.is_extreme]
+        runs = [run for run in runs if self._feeds[run] is not self._feeds[0]]
         runs.sort(key=lambda run: sum(array.size for array in self._feeds[run].arrays.values()))
         return sorted(
             {runs[index] for index in np.linspace(0, len(runs) - 1, _FRESH_STARTS, dtype=int)} if runs else ()
@@ -118,7 +127,7 @@ class _Judge:
     def _compare(self, run: int, answer: Answer) -> Iterator[Compared]:
         if isinstance(answer, Rejection):
             fails = "does not load" if answer.is_at_loading else "fails where the original answers"
-            yield Compared(run, None, unlike(f"{fails} ({answer.cause})"))
+            yield Compared(run, None, unlike(f"{fails} ({answer.cause})"), is_at_loading=answer.is_at_loading)
             return
         for name in sorted(self._reference.answers[run]):
             yield Compared(
@@ -132,8 +141,7 @@ class _Judge:
             return Difference()
         if self._is_random(run, name):
             self._judgement.random.add(key)
-            pool = [each for other in range(len(self._feeds)) for each in self._samples(other, key)]
-            return randomness.compare_to_samples(got, self._samples(run, key), pool)
+            return randomness.compare_to_samples(got, self._samples(run, key), self._pool(key))
         return self._tolerance.compare(got, wanted, self._scales[key], takes_any_for_nan=feed.is_generated)
 
     def _samples(self, run: int, key: Key) -> list[np.ndarray]:
@@ -142,13 +150,19 @@ class _Judge:
         answers: list[Answer] = [self._reference.answers[run], *(series[run] for series in self._reference.redrawn)]
         return [answer[key[1]] for answer in answers if not isinstance(answer, Rejection)]
 
+    def _all_samples(self, key: Key) -> list[np.ndarray]:
+        return [np.concatenate([each.ravel() for run in range(len(self._feeds)) for each in self._samples(run, key)])]
+
+    def _varies_in_any_run(self, key: Key) -> bool:
+        return any(randomness.varies(self._samples(run, key)) for run in range(len(self._feeds)))
+
     def _is_random(self, run: int, name: str) -> bool:
         """Dropout that an input turns off is not. A draw that nearly always gives one id is."""
         key, character = (self._feeds[run].signature, name), self._reference.character
         if key not in character.random_outputs:
             return False
-        runs = [run] if is_inexact(self._reference.answers[run][name]) else range(len(self._feeds))
-        return character.has_state or any(randomness.varies(self._samples(each, key)) for each in runs)
+        is_float = is_inexact(self._reference.answers[run][name])
+        return character.has_state or (randomness.varies(self._samples(run, key)) if is_float else self._varies(key))
 
     def _repeated_numbers(self) -> Iterator[Compared]:
         """The random outputs that never change from call to call, though the original's mostly do."""
@@ -196,7 +210,10 @@ class _Judge:
         """The faults that the original's own sensitivity to rounding does not explain."""
         if self._runner.quantize:
             return faults
-        own = [each for each in faults if self._key(each) in self._judgement.random or not self._is_amplified(each)]
+        nudged = self._reference.nudged({each.run for each in faults})
+        random = self._judgement.random
+        own = [each for each in faults if self._key(each) in random or not self._is_amplified(each, nudged[each.run])]
+        faults = [each for each in faults if not self._feeds[each.run].is_extreme]  # many a model is not for those
         for key in () if own else dict.fromkeys(map(self._key, faults)):
             unsteady = [each for each in faults if self._key(each) == key]
             first, runs = unsteady[0], len({each.run for each in unsteady})
@@ -215,17 +232,16 @@ class _Judge:
                 )
         return own
 
-    def _is_amplified(self, fault: Compared) -> bool:
+    def _is_amplified(self, fault: Compared, nudged: list[Answer]) -> bool:
         name = fault.output or ""
         wanted, strict = self._reference.answers[fault.run][name], Tolerance(Options(rtol=0, atol=0))
-        nudged = (series[fault.run] for series in self._reference.nudged)
         moves = (strict.compare(each[name], wanted, 0, True) for each in nudged if not isinstance(each, Rejection))
         return any(move.fault and move.excess >= fault.difference.excess / 4 for move in moves)
 
 
 def what_would_settle(faults: list[Compared], are_inputs_generated: bool) -> str:
     needed = max(each.difference.excess for each in faults)
-    advice = ["If real inputs are unlike these, give some with --verify_inputs"] * are_inputs_generated
+    advice = ["If real inputs are unlike these, give --verify_inputs and --nogenerate_inputs"] * are_inputs_generated
     if math.isfinite(needed):
         advice.append(f"It would pass with --atol={needed * 1.06:.2g}")
     return ". ".join(advice)

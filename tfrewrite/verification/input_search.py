@@ -1,6 +1,6 @@
 """Tries generated inputs on the original, and keeps those that it accepts and that reach something new.
 
-It runs in a child process. Every choice is seeded and every budget is a count, so a model always gets the same inputs.
+It runs in a child process. Every choice is seeded, and the most telling inputs get the budget first.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,16 +16,24 @@ from pathlib import Path
 import numpy as np
 
 from tfrewrite.ir.analysis.input_shapes import MAX_FREE_ELEMENTS
+from tfrewrite.ir.analysis.size_solver import Cost, Slot
 from tfrewrite.ir.feed import Feed
 from tfrewrite.runtimes.runner import Answer, Rejection, Runner, start
-from tfrewrite.verification import coverage, resizing, variations
+from tfrewrite.verification import coverage, objections, variations
+from tfrewrite.verification.budget import MAX_TENSOR_BYTES, Budget, fits_in_memory
 from tfrewrite.verification.comparison import is_inexact
-from tfrewrite.verification.feeds import FLOAT_STYLES, ROUNDS, Generator, Plan, Slot
+from tfrewrite.verification.feeds import FLOAT_STYLES, ROUNDS, SMALLEST_ROUND, Generator, Plan
 
 _FIRST_ATTEMPTS, _LATER_ATTEMPTS, _RESIZINGS = 200, 30, 150
 _ANSWERS_TO_CHOOSE_FROM = 12
-_MAX_EDGES, _MAX_EMPTY = 10, 3
+_MAX_EDGES, _MAX_EMPTY, _MAX_GROUPS = 10, 3, 12
+_FOR_SIZES, _FOR_VALUES, _FOR_PATHS = 0.6, 1.0, 3.0
+"""The share of the budget that may be spent when each kind of input is done. A path that is missed weighs the most."""
+_OVER_BUDGET = Rejection("it would take too long")
+_OVER_MEMORY = Rejection(f"a tensor would take over {MAX_TENSOR_BYTES >> 20} MiB")
 _MIN_AIMED, _MAX_AIMED = 8, 80
+_CHEAP = 0.05
+"""The seconds below which other values are tried at the usual size, and not at the smallest."""
 _MAX_AIMED_WORK = 2e10
 """Bytes of weights times steps, which is roughly what the aimed runs cost."""
 
@@ -37,7 +46,8 @@ class Search:
     given: list[Feed]
     goals: list[coverage.Goal | None]
     thresholds: tuple[float, ...]
-    weight_bytes: int
+    budget: Budget
+    has_selections: bool
     trace: Path
     """Always holds a mark of the feed that is running, for whoever finds this process dead."""
     deadly: frozenset[str] = frozenset()
@@ -95,6 +105,7 @@ class _Searcher:
         self._tried: dict[str, _Trial | Rejection] = {}
         self._kept: list[_Trial] = []
         self._generator: Generator
+        self._budget, self._share = search.budget, math.inf
 
     def measure(self, feed: Feed) -> tuple[Answer, frozenset[int], int]:
         if not self._search.goals:
@@ -107,6 +118,7 @@ class _Searcher:
 
     def explore(self, generator: Generator) -> None:
         self._generator, self._tried, self._kept, accepted = generator, {}, [], list[_Trial]()
+        self._budget = replace(self._search.budget)
         for round_ in range(len(ROUNDS)):
             if trial := self._for_round(round_, accepted):
                 accepted.append(trial)
@@ -117,32 +129,51 @@ class _Searcher:
             self._keep(trial, is_marginal=trial.worth < best and not all(each.size for each in trial.answer.values()))
         # Sizes that differ from each other tell the axes apart.
         base = max(accepted, key=lambda trial: (trial.worth, trial.plan.round in (0, 2)))
-        edges = list(itertools.islice(variations.edge_values(base.plan, generator), 2 * _MAX_EDGES))
-        for trial in itertools.islice(self._sound(edges, base), _MAX_EDGES):
+        cheap = min(
+            accepted, key=lambda trial: (-trial.worth, max(self._seconds(trial.plan), _CHEAP), trial is not base)
+        )
+        self._share = math.inf  # the likeliest kind of real data is tried at any price
+        for trial in self._sound(variations.usual_data(cheap.plan, generator), cheap):
+            self._share = _FOR_VALUES
             self._keep(trial)
-        work = (1 + base.steps) * self._search.weight_bytes
+        self._share = _FOR_VALUES
+        emptying = variations.emptying_values(cheap.plan, generator) if self._search.has_selections else ()
+        edges = list(itertools.islice(variations.edge_values(cheap.plan, generator), 2 * _MAX_EDGES))
+        for trial in (*self._sound(emptying, cheap), *itertools.islice(self._sound(edges, cheap), _MAX_EDGES)):
+            self._keep(trial)
+        self._share = _FOR_PATHS if self._search.goals else _FOR_VALUES
+        work = (1 + base.steps) * self._budget.weight_bytes
         attempts = int(min(max(_MAX_AIMED_WORK / max(work, 1), _MIN_AIMED), _MAX_AIMED))
         self._aim_at_branches(base, edges, attempts)
         for group in generator.groups(base.plan)[: attempts // 2]:
             self._aim_at_loops(base, group)
-        emptied = (base.plan.resized(dict.fromkeys(group, 0)) for group in generator.groups(base.plan))
+        emptied = (base.plan.resized(dict.fromkeys(group, 0)) for group in generator.groups(base.plan)[:_MAX_GROUPS])
         for trial in itertools.islice(self._accepted(emptied), _MAX_EMPTY):
             self._keep(trial)
         # A loop inside a branch needs other lengths of the input that got there.
         paths = {self._branches_of(trial): trial for trial in reversed(self._kept) if not trial.feed.is_marginal}
         paths.pop(self._branches_of(base), None)
         for trial in list(paths.values())[: attempts // _MIN_AIMED]:
-            for group in generator.groups(trial.plan):
+            for group in generator.groups(trial.plan)[:_MAX_GROUPS]:
                 self._aim_at_loops(trial, group)
         if attempts > _MIN_AIMED:
             self._aim_at_third_chunk(max(self._kept, key=lambda trial: trial.steps))
+
+    def _seconds(self, plan: Plan) -> float:
+        return self._budget.seconds_for(self._generator.solver.cost(plan.shapes))
 
     def _branches_of(self, trial: _Trial) -> frozenset[int]:
         return frozenset(index for index in trial.reached if (goal := self._search.goals[index]) and goal.is_branch)
 
     def _for_round(self, round_: int, accepted: list[_Trial]) -> _Trial | None:
         """The first that says as much as any did, or else the best of several."""
+        # The smallest input is worth a run at any price. Until one is accepted, so are small ones of any round.
+        self._share = math.inf if round_ == SMALLEST_ROUND else _FOR_SIZES if accepted else _FOR_PATHS
         plans = self._generator.plans(round_)
+        if not self._budget.allows(
+            self._generator.solver.cost(next(self._generator.plans(round_)).shapes), self._share
+        ):
+            return None
         proven = [self._generator.in_round(trial.plan, round_) for trial in accepted]
         usual = list(itertools.chain([next(plans)], proven, itertools.islice(plans, _LATER_ATTEMPTS)))
         derived = self._derived(proven[:1] or usual[:1], _RESIZINGS // (3 if accepted else 1))
@@ -151,6 +182,7 @@ class _Searcher:
         wanted, best = max((trial.worth for trial in accepted), default=None), None
         for trial in itertools.islice(self._with_other_floats(trials), _ANSWERS_TO_CHOOSE_FROM):
             best = trial if best is None or trial.worth > best.worth else best
+            self._share = min(self._share, _FOR_SIZES)
             if best.worth >= (3 * len(best.answer) if wanted is None else wanted):
                 break
         return best
@@ -170,9 +202,9 @@ class _Searcher:
             elif isinstance(outcome := self._try(plan), _Trial):
                 yield outcome
                 return
-            elif resizing.obstacle(outcome) not in seen:
-                seen.add(resizing.obstacle(outcome))
-                stack.append(resizing.resized_for(outcome, plan, self._generator))
+            elif outcome not in (_OVER_BUDGET, _OVER_MEMORY) and objections.obstacle(outcome) not in seen:
+                seen.add(objections.obstacle(outcome))
+                stack.append(objections.resized_for(outcome, plan, self._generator))
 
     def _aim_at_branches(self, base: _Trial, edges: list[Plan], attempts: int) -> None:
         """Also at the loops whose length depends on values."""
@@ -214,6 +246,7 @@ class _Searcher:
 
     def _stretched(self, base: _Trial, group: list[Slot], size: int) -> _Trial | None:
         plan = base.plan.resized(dict.fromkeys(group, size))
+        plan = replace(plan, shapes=self._generator.solver.fitted(plan.shapes, group))
         is_small = sum(map(math.prod, plan.shapes.values())) <= MAX_FREE_ELEMENTS
         return next(self._sound([plan] * is_small, base), None)
 
@@ -243,11 +276,17 @@ class _Searcher:
         return (outcome for outcome in map(self._try, plans) if isinstance(outcome, _Trial))
 
     def _try(self, plan: Plan) -> _Trial | Rejection:
+        if not fits_in_memory(cost := self._generator.solver.cost(plan.shapes)):
+            return self._rejected(_OVER_MEMORY)
+        if not self._budget.allows(cost, self._share):
+            return _OVER_BUDGET
         if (feed := self._generator.make(plan)) is None:
             return self._rejected(Rejection("the inputs would be too large"))
         digest = _digest(feed)
         if digest not in self._tried:
-            self._tried[digest] = self._run_once(plan, feed, digest)
+            started = time.monotonic()
+            self._tried[digest] = outcome = self._run_once(plan, feed, digest)
+            self._budget.spend(cost if isinstance(outcome, _Trial) else Cost(0, 0, 0), time.monotonic() - started)
         return self._tried[digest]
 
     def _run_once(self, plan: Plan, feed: Feed, digest: str) -> _Trial | Rejection:

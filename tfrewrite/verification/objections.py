@@ -12,7 +12,7 @@ from tfrewrite.verification.feeds import Generator, Plan
 
 _NUMBER = re.compile(r"(?<![\w/:.-])\d+(?![\w/])")
 _AXIS = re.compile(r"(?:dim|dimension|axis):? \d+", re.IGNORECASE)
-_MAX_NUMBERS = 8
+_MAX_NUMBERS, _MAX_GROUPS = 8, 16
 
 
 def obstacle(rejection: Rejection) -> object:
@@ -32,8 +32,9 @@ def resized_for(rejection: Rejection, plan: Plan, generator: Generator) -> Itera
         lambda size: (size * wanted for wanted in sizes),
         lambda size: (size + wanted - found for found, wanted in pairs),
     )
+    groups = generator.groups(plan)[:_MAX_GROUPS]
     for way in ways:
-        for group in generator.groups(plan):
+        for group in groups:
             yield from (plan.resized(dict.fromkeys(group, size)) for size in way(plan.size(group[0])) if size > 0)
 
 
