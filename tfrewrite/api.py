@@ -59,7 +59,9 @@ class Result:
     @scratch.reporting_lack_of_room()
     def _outcome(self, plan: Plan) -> Outcome:
         is_verified = verification.is_worth_running(plan, self._candidate, self._build)
-        return Outcome(plan, self._source, self._candidate, self._build, self._verification if is_verified else None)
+        verified = self._verification if is_verified else None
+        timed = verification.benchmark(plan, self._build, self._inputs, verified)
+        return Outcome(plan, self._source, self._candidate, self._build, verified, timed)
 
     @cached_property
     def _inputs(self) -> RealInputs:
@@ -76,7 +78,8 @@ class Result:
 
 def rewrite(model: Any, config: GraphImportConfig | None = None, **options: Any) -> Result:
     """Rewrites a path, GraphDef, ConcreteFunction or Keras model for its target. `options` are the flags, by name."""
-    plan = _plan(config, options)
+    if (plan := _plan(config, options)).options.verify_file:
+        raise UsageError("`verify_file` rewrites nothing. Give it to tfrewrite.check.")
     source = candidate.load(plan, model)
     return Result(plan, source, candidate.prepare(plan, source), options)
 
@@ -85,7 +88,7 @@ def rewrite(model: Any, config: GraphImportConfig | None = None, **options: Any)
 def check(model: Any, config: GraphImportConfig | None = None, **options: Any) -> Report:
     """Reports what keeps a model, as it is, from the target."""
     plan = _plan(config, options, rewrites=False)
-    return _report(run.run(plan, candidate.load(plan, model)))
+    return _report(run.run_on(plan, model))
 
 
 def verify(model: Any, result: Result, **options: Any) -> Report:

@@ -27,10 +27,12 @@ from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Port, Signature, tensor_name
 from tfrewrite.report.findings import FirstDifference
 from tfrewrite.runtimes.runner import Rejection, Runner, answers_of
+from tfrewrite.runtimes.tensorflow_runner import TENSORFLOW
 from tfrewrite.support import progress
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.diagnostics import Error
 from tfrewrite.support.isolation import jobs
+from tfrewrite.verification.adapter import Adapter
 from tfrewrite.verification.comparison import Tolerance
 from tfrewrite.verification.reference import Undecided
 
@@ -45,7 +47,7 @@ def first_difference(outcome: Outcome) -> FirstDifference | None:
     verification, options = outcome.verification, outcome.plan.options
     if not verification or not verification.worst or verification.failing_inputs is None:
         return None
-    if options.stream_frames or options.text_as_bytes or "(" in verification.worst.runtime:
+    if options.stream_frames or options.text_as_bytes or options.verify_file or verification.worst.is_quantized:
         return None
     progress.step("looking for the first difference", progress.Stage.RUNNING_RESULT)
     finder = None
@@ -164,13 +166,13 @@ class _Finder:
         variant = plan.variant(GraphImportConfig.from_flags(**names), inference_output_type="float32", **plain)
         variant = replace(variant, rewrites=plan.rewrites)
         made = candidate.prepare(variant, candidate.Source("", model if model.saved_model else Model(model.graph_def)))
-        if self._worst.runtime == "TensorFlow":
+        if self._worst.runtime == TENSORFLOW:
             runner = self._original.in_tensorflow(made.model)
         elif (built := run.build(variant, made, RealInputs())).can_run and built.file and plan.target.runner:
             runner = plan.target.runner(built.file)
         else:
             raise Undecided
-        ((key, ports),) = made.module.signatures.items()
+        runner, ((key, ports),) = Adapter(made.module).runner(runner), Adapter(made.module).signatures().items()
         fed = (
             self._arrays if model.saved_model else {a: self._arrays[b] for a, b in zip(ports.inputs, signature.inputs)}
         )

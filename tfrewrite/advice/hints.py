@@ -35,7 +35,10 @@ def advise(outcome: Outcome) -> Advice:
     """Gives each blocker its reason and hint. For a model as it is, a trial rewrite tells which of them would go."""
     plan, notes, blockers = outcome.plan, outcome.candidate.module.notes, outcome.build.check.blockers
     rewritten, remedy = None, None
-    if outcome.build.can_run:  # all that is left stays in float, as the user allowed
+    if not outcome.candidate.has_graph:
+        hint = "convert the model that it was made from with tfrewrite"
+        return Advice(tuple(replace(each, hint=hint) for each in blockers))
+    if outcome.build.can_run:  # all that is left stays in float or on the CPU, as the user allowed
         return Advice(first_difference=first_difference(outcome))
     if blockers and not plan.rewrites:
         with contextlib.suppress(Error):  # the blockers stand, with plainer hints
@@ -123,6 +126,8 @@ class _Explainer:
             return "run tfrewrite without --check: its .tflite file replaces much of what the target lacks"
         if found.cause is Cause.KERNEL and found.hint:
             return found.hint
+        if found.cause is Cause.UNDELEGATED:
+            return f"{found.hint}, or " * bool(found.hint) + f"--allow_ops={found.op} leaves it on the CPU"
         if found.cause is Cause.FLOAT:
             return f"--allow_ops={found.op} leaves it in float"
         if found.cause is Cause.UNKNOWN:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tfrewrite.advice import hints, outline
 from tfrewrite.cli.flags import Command
-from tfrewrite.driver import candidate, output
+from tfrewrite.driver import output
 from tfrewrite.driver.findings import findings_of
 from tfrewrite.driver.plan import settle
-from tfrewrite.driver.run import run
+from tfrewrite.driver.run import run_on
 from tfrewrite.report.findings import Findings
 from tfrewrite.support import progress, scratch
 from tfrewrite.support.diagnostics import Error, Refusal, first_line
@@ -44,9 +44,7 @@ def _process(model: str, command: Command) -> Findings:
     path = None if command.output is None else Path(command.output)
     plan = settle(command.config, command.options, not command.check, command.format, path, command.flagfiles)
     output.check_destinations(plan, [Path(model).expanduser()])
-    source = candidate.load(plan, model)
-    output.check_destinations(plan, source.files)
-    outcome = run(plan, source)
+    outcome = run_on(plan, model)
     advice = hints.advise(outcome)
-    drawn = outline.outline(outcome, advice) if command.draws_graph else None
+    drawn = outline.outline(outcome, advice) if command.draws_graph and outcome.candidate.has_graph else None
     return findings_of(outcome, advice, output.write(outcome), drawn)

@@ -45,11 +45,14 @@ class Candidate:
     model: Model
     refused_list: Blocker | None = None
     """A list that could not be lowered and may not stay, so that nothing is written."""
+    has_graph: bool = True
+    """False for a .tflite file that is checked without its model."""
 
     @cached_property
     def limits(self) -> dict[str, dict[str, Limit]]:
         """For each signature, the sizes of its inputs below which the result may fail."""
-        return {key: input_limits(self.module, signature) for key, signature in self.module.signatures.items()}
+        signatures = self.module.signatures.items()
+        return {key: input_limits(self.module, signature) if self.has_graph else {} for key, signature in signatures}
 
 
 def load(plan: Plan, model: Any) -> Source:

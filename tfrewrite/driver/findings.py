@@ -8,7 +8,7 @@ from dataclasses import astuple, replace
 from tfrewrite.driver.outcome import Outcome
 from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.ir.module import Port
-from tfrewrite.lite import flatbuffer
+from tfrewrite.lite import flatbuffer, versions
 from tfrewrite.lite.program import Tensor
 from tfrewrite.report.findings import Advice, Device, Findings, Outline, State
 from tfrewrite.support.diagnostics import Origin
@@ -54,14 +54,22 @@ def device_of(outcome: Outcome) -> Device:
         grid = tensors[name].grid if name in tensors else None
         dtype, scale, zero = astuple(grid) if grid else (ports[name].dtype.name, None, 0)
         states.append(State(name, following, dtype, ports[name].shape or (), scale, zero))  # type: ignore[arg-type]
+    file = outcome.build.file
     return Device(
-        check.ops_to_register, check.arena_bytes, tuple(states) if module.stream else None, outcome.build.measured
+        ops_to_register=check.ops_to_register,
+        arena_bytes=check.arena_bytes,
+        resource_variables=check.resource_variables,
+        states=tuple(states) if module.stream else None,
+        quantization=outcome.build.measured,
+        min_runtime=versions.as_text(versions.min_runtime(flatbuffer.read(file))) if file else None,
+        delegation=check.delegation,
+        benchmark=outcome.benchmark,
     )
 
 
 def _integer_tensors(outcome: Outcome) -> list[dict[str, Tensor]]:
     """The inputs and the outputs that are quantized in the file."""
-    if not outcome.plan.is_integer or not outcome.build.file:
+    if not outcome.plan.is_integer or not outcome.build.file or not outcome.candidate.has_graph:
         return [{}, {}]
     program = flatbuffer.read(outcome.build.file)
     return [{name: each for name, each in side.items() if each.grid} for side in (program.inputs, program.outputs)]

@@ -10,7 +10,8 @@ from tfrewrite.driver.candidate import Candidate, Source
 from tfrewrite.driver.plan import Plan, Verify
 from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.ir.feed import Feed
-from tfrewrite.report.findings import Quantization, Verification
+from tfrewrite.report.findings import Benchmark, Quantization, Verification
+from tfrewrite.runtimes.tensorflow_runner import TENSORFLOW
 from tfrewrite.support.diagnostics import Blocker, Cause
 from tfrewrite.targets.common.subject import Subject, is_allowed
 from tfrewrite.targets.common.target import Check
@@ -45,8 +46,10 @@ class Build:
 
 
 def can_run(check: Check, subject: Subject) -> bool:
-    """An op that --allow_ops leaves in float runs like any other. No runtime here has the other allowed ones."""
-    return all(each.cause is Cause.FLOAT and is_allowed(each, subject.options) for each in check.blockers)
+    """An op that --allow_ops leaves in float or on the CPU runs like any other. No runtime here has the others."""
+    return all(
+        each.cause in (Cause.FLOAT, Cause.UNDELEGATED) and is_allowed(each, subject.options) for each in check.blockers
+    )
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Outcome:
     candidate: Candidate
     build: Build
     verification: Verification | None
+    benchmark: Benchmark | None = None
 
     @property
     def status(self) -> str:
@@ -99,7 +103,7 @@ class Outcome:
 
     @property
     def _has_run_in_target(self) -> bool:
-        return bool(self.verification and self.plan.target.runner and len(self.verification.runtimes) > 1)
+        return bool(self.verification and self.plan.target.runner and set(self.verification.runtimes) - {TENSORFLOW})
 
     def warnings(self) -> Iterator[str]:
         check = self.build.check
@@ -109,6 +113,9 @@ class Outcome:
             yield check.warning
         yield from filter(None, [check.caveat])
         if self.build.can_run and check.blockers:
-            yield f"{', '.join(sorted({each.op for each in check.blockers}))} stays in float, as --allow_ops says."
+            where = "in float" if check.blockers[0].cause is Cause.FLOAT else "on the CPU"
+            yield f"{', '.join(sorted({each.op for each in check.blockers}))} stays {where}, as --allow_ops says."
+        if self.plan.options.benchmark and not self.benchmark and self.status == "ok":
+            yield "The file was not timed: it did not run on made-up inputs. Give real ones with --verify_inputs."
         if self.gap and self.status == "ok":
             yield f"The result is {self.gap.rstrip('.')}."

@@ -61,6 +61,10 @@ def _c_texts(outcome: Outcome, file: Path) -> tuple[bytes, bytes]:
             f"Fill {state.input} with {state.zero_point} at first, and copy {state.output} to it after each call."
         )
     notes += [f"Ops to register: {' '.join(device.ops_to_register)}"] if device.ops_to_register else []
+    if count := device.resource_variables:
+        notes.append(
+            f"Pass MicroResourceVariables::Create(allocator, {count}) to the interpreter: the model has state."
+        )
     content, stem = file.read_bytes(), outcome.plan.c_files[0].stem
     return c_array.source(content, stem).encode(), c_array.header(
         len(content), stem, device.arena_bytes, notes

@@ -17,6 +17,8 @@ from tfrewrite.ir.analysis.variables import Checkpoint
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
 from tfrewrite.ir.printer import print_body
+from tfrewrite.passes.bounds.integers import narrow_int64, narrow_interface
+from tfrewrite.passes.bounds.stage import bound_sizes
 from tfrewrite.passes.cleanup.randomness import note_random_nodes
 from tfrewrite.passes.cleanup.sizes import fold_sizes
 from tfrewrite.passes.context import Context, Pass
@@ -73,6 +75,10 @@ def _unrolls(context: Context) -> bool:
     return not context.can.loops
 
 
+def _needs_fixed_sizes(context: Context) -> bool:
+    return not context.can.dynamic_shapes
+
+
 _NOTE_RANDOM = Pass(note_random_nodes, needs_facts=False)
 _PIN_BATCH = Pass(pin_batch, when=lambda context: not context.can.dynamic_shapes, needs_facts=False)
 
@@ -95,7 +101,7 @@ PASSES = (
     Pass(repair_before_lists, when=_repairs),
     Pass(lower_text, when=lambda context: context.options.text_as_bytes or context.rules),
     Pass(narrow_float64, when=lambda context: context.options.narrow_float64),
-    Pass(presize_lists, when=lambda context: not context.can.dynamic_shapes),
+    Pass(presize_lists, when=_needs_fixed_sizes),
     Pass(stream, when=_streams, needs_facts=False),
     Pass(fold_sizes, when=lambda context: _unrolls(context) or not context.can.dynamic_shapes),
     Pass(decide_lists, keeps_facts=True),
@@ -116,7 +122,10 @@ PASSES = (
     Pass(inline_single_steps, when=_streams),
     Pass(unroll, when=_unrolls),
     Pass(split_rows, when=lambda context: _unrolls(context) or _streams(context)),
-    Pass(repair, when=lambda context: _repairs(context) and (_unrolls(context) or _streams(context))),
+    Pass(bound_sizes, when=_needs_fixed_sizes),
+    Pass(narrow_interface, when=lambda context: context.can.interface_types),
+    Pass(narrow_int64, when=lambda context: not context.can.int64),
+    Pass(repair, when=lambda c: _repairs(c) and (_unrolls(c) or _streams(c) or _needs_fixed_sizes(c))),
     Pass(fold_empty_tensors, when=_repairs),
     Pass(pad_empty_tensors, when=_repairs),
     Pass(guard_empty_operands, when=_repairs),

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfrewrite import targets
 from tfrewrite.frontend.formats.suffixes import Format
+from tfrewrite.lite import versions
 from tfrewrite.support.capabilities import Capabilities
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
@@ -61,7 +62,8 @@ class Plan:
 
     def variant(self, config: GraphImportConfig | None = None, **options: Any) -> Plan:
         """The plan for a rewrite with some flags changed, which leaves no file behind."""
-        changed = replace(self.options, dump_ir=None, save_failing_inputs=None, c_array=None, **options)
+        idle: dict[str, Any] = {"dump_ir": None, "save_failing_inputs": None, "c_array": None, "benchmark": False}
+        changed = replace(self.options, **idle | options)
         return settle(config or self.config, changed)
 
 
@@ -75,9 +77,12 @@ def settle(
 ) -> Plan:
     """Raises UsageError for flags that contradict each other, the target or the output."""
     target, mode = targets.target_for(options), Mode.STATED_RANGES if options.stated_ranges else options.quantize
+    rewrites = rewrites and not options.verify_file
+    if options.min_runtime and "DYNAMIC_UPDATE_SLICE" in versions.newer_than(options.min_runtime):
+        options = replace(options, enable_dynamic_update_slice=False)
     if options.verify is False:
         verify = Verify.NO
-    elif options.verify or options.verify_inputs or format is Format.TFLITE:
+    elif options.verify or options.verify_inputs or options.verify_file or format is Format.TFLITE:
         verify = Verify.YES
     else:
         verify = Verify.IF_POSSIBLE if rewrites and target.runner else Verify.NO
@@ -96,12 +101,17 @@ def _narrowed(can: Capabilities, options: Options, mode: Mode | None) -> Capabil
         resizing_loops=can.resizing_loops and can.loops and not options.unroll and not is_for_device,
         many_signatures=can.many_signatures and not is_for_device and mode is not Mode.STATED_RANGES,
         floats=not (mode and mode.is_integer),
+        runtime=options.min_runtime,
+        too_new=versions.newer_than(options.min_runtime) if options.min_runtime else frozenset(),
     )
 
 
 def _conflicts(plan: Plan) -> Iterator[str]:
     options = plan.options
-    if (plan.format is Format.TFLITE or plan.quantization) and not plan.can.tflite:
+    if options.verify_file and plan.format:
+        yield "--verify_file writes nothing. Drop it, or drop --output."
+    is_about_file = plan.quantization or options.min_runtime or options.benchmark or options.verify_file
+    if (plan.format is Format.TFLITE or is_about_file) and not plan.can.tflite:
         able = [name for name in reversed(targets.names()) if targets.named(name).can.tflite]
         yield f"A .tflite file is for --target={' or '.join(able)}, not for {options.target_name}."
     yield from plan.target.conflicts(options, plan.quantization)

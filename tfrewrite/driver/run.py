@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from tfrewrite.driver import candidate as candidates
-from tfrewrite.driver import conversion, verification
+from tfrewrite.driver import conversion, files, output, verification
 from tfrewrite.driver.candidate import Candidate, Source
 from tfrewrite.driver.outcome import Build, Outcome, RealInputs, can_run
 from tfrewrite.driver.plan import Plan
+from tfrewrite.runtimes.foreign_file import is_tflite
 from tfrewrite.runtimes.reply import Reply
 from tfrewrite.targets.common.subject import Subject
+
+
+def run_on(plan: Plan, model: Any) -> Outcome:
+    """Loads a model, or takes a .tflite file that is to be checked, and goes as far as the verdict."""
+    if not plan.rewrites and isinstance(model, str | os.PathLike) and is_tflite(Path(model).expanduser()):
+        return files.check_file(plan, os.fspath(model))
+    source = candidates.load(plan, model)
+    output.check_destinations(plan, source.files)
+    return files.verify_file(plan, source) if plan.options.verify_file else run(plan, source)
 
 
 def run(plan: Plan, source: Source) -> Outcome:
@@ -20,7 +33,7 @@ def run(plan: Plan, source: Source) -> Outcome:
     built = build(plan, candidate, inputs)
     is_verified = verification.is_worth_running(plan, candidate, built)
     verified = verification.verify(plan, source, candidate, built, inputs) if is_verified else None
-    return Outcome(plan, source, candidate, built, verified)
+    return Outcome(plan, source, candidate, built, verified, verification.benchmark(plan, built, inputs, verified))
 
 
 def build(plan: Plan, candidate: Candidate, inputs: RealInputs) -> Build:

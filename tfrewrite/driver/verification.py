@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from tfrewrite.driver import candidate as candidates
 from tfrewrite.driver import passes
@@ -14,19 +18,26 @@ from tfrewrite.driver.outcome import Build, RealInputs
 from tfrewrite.driver.plan import Plan, Verify
 from tfrewrite.frontend.exporter import export_model
 from tfrewrite.frontend.formats.suffixes import Format
+from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.model import Model
-from tfrewrite.report.findings import Quantization, Verification
+from tfrewrite.ir.module import Signature
+from tfrewrite.lite import flatbuffer
+from tfrewrite.lite.program import Program
+from tfrewrite.report.findings import Benchmark, Quantization, Verification
+from tfrewrite.runtimes import benchmark as timer
 from tfrewrite.runtimes import litert_runner
 from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support import progress
 from tfrewrite.support.accuracy import Loss
 from tfrewrite.support.diagnostics import UsageError
+from tfrewrite.support.isolation import jobs
 from tfrewrite.targets.common.subject import Subject
-from tfrewrite.verification import examples, given, measurement, verifier
+from tfrewrite.verification import examples, given, half_precision, measurement, verifier
 from tfrewrite.verification.adapter import Adapter
 from tfrewrite.verification.reference import Original
 
 _MAX_MEASURED = 200
+_TIMED_LENGTH, _TIMED_TRIES = 64, 4
 
 
 def read_inputs(plan: Plan, source: Source, candidate: Candidate) -> RealInputs:
@@ -63,6 +74,48 @@ def verify(plan: Plan, source: Source, candidate: Candidate, build: Build, input
         candidate.model, adapter, candidate.limits, runners, build.measured, tail, open_signs, needs_objects
     )
     verification = verifier.verify(original, result, inputs.given)
+    half = build.file and build.can_run and plan.target.half_precision_runner(build.file)
+    if half and build.file and verification.status == "ok":
+        verification = half_precision.measured(verification, build.file, half, adapter, plan.options.time_limit)
+    return saving_failure(plan, source, verification)
+
+
+def given_for(plan: Plan, signatures: Mapping[str, Signature]) -> tuple[Feed, ...]:
+    return tuple(given.read_feeds(plan.options.verify_inputs, signatures))
+
+
+def benchmark(plan: Plan, build: Build, inputs: RealInputs, verified: Verification | None) -> Benchmark | None:
+    """On the first real input, or else a generated one that the model took, or else zeros."""
+    if not plan.options.benchmark or not build.file or not build.can_run:
+        return None
+    progress.step("timing", progress.Stage.RUNNING_RESULT)
+    program, known = flatbuffer.read(build.file), [*inputs.given, *inputs.examples]
+    known += [verified.example] if verified and verified.example else []
+    for key, shapes in build.subject.likely_shapes(1, _TIMED_LENGTH).items():
+        known += (Feed(key, {name: np.zeros(shape) for name, shape in each.items()}) for each in shapes[:_TIMED_TRIES])
+    for feed in known[: 2 * _TIMED_TRIES] if program.interfaces else ():
+        with contextlib.suppress(RuntimeError, jobs.ChildFailed):
+            timed: Benchmark = jobs.call(
+                timer.measure, build.file, _as_taken(feed, program), seconds=plan.options.time_limit
+            )
+            return timed
+    return None
+
+
+def _as_taken(feed: Feed, program: Program) -> Feed:
+    """In the file's own types. An input that the original lacks, such as a state, is zeros."""
+    interface = next((each for each in program.interfaces if each.key == feed.signature), program.interfaces[0])
+    arrays = {}
+    for name, place in interface.inputs.items():
+        tensor, array = program.graphs[interface.graph].inputs[place], feed.arrays.get(name)
+        if array is None or (tensor.is_static and array.shape != tensor.shape):
+            array = np.zeros(np.abs(tensor.shape).astype(int))
+        is_text = tensor.dtype == "string" or array.dtype == object
+        arrays[name] = array if is_text else tensor.grid.encode(array) if tensor.grid else array.astype(tensor.dtype)
+    return Feed(interface.key, arrays)
+
+
+def saving_failure(plan: Plan, source: Source, verification: Verification) -> Verification:
     if not plan.options.save_failing_inputs or verification.failing_inputs is None:
         return verification
     note = given.save_feed(
@@ -110,7 +163,10 @@ def _runners(plan: Plan, build: Build) -> list[Runner]:
     if not plan.target.runner or not build.can_run or not build.float_file or not build.file:
         return []
     if build.file == build.float_file:
-        return [plan.target.runner(build.file)]
+        return [
+            plan.target.runner(build.file),
+            *filter(None, [plan.target.second_runner(build.file) if plan.rewrites else None]),
+        ]
     exact, quantized, mode = litert_runner.runner(build.float_file), plan.target.runner(build.file), plan.quantization
     if plan.is_integer or not mode:
         return [exact]

@@ -69,6 +69,10 @@ class Module:
     """The nodes that cannot run with the shapes that were last inferred, and why."""
     stream: Stream | None = None
     """Set once the model takes its sequences block by block."""
+    shape_outputs: dict[str, str] = field(default_factory=dict)
+    """For each output that is padded to a fixed size, the one that holds its true shape."""
+    narrowed_ports: dict[str, tf.DType] = field(default_factory=dict)
+    """The inputs and outputs that have become int32, each with the original's type."""
     shape_cache: Any = None
     notes: Notes = field(default_factory=Notes)
 

@@ -9,8 +9,17 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as schema
 
 from tfrewrite.lite.program import Op, Tensor, constant
+from tfrewrite.support.words import words
 
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+BINARY = words(
+    "ADD SUB MUL DIV MAXIMUM MINIMUM POW SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_OR ATAN2"
+)
+BINARY |= set(COMPARISONS)
+UNARY = words(
+    """ABS CAST CEIL COS DEQUANTIZE ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_NOT LOGISTIC NEG QUANTIZE RELU
+    RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT SQUARE TANH"""
+)
 _OPTIONS = {"ADD": schema.AddOptionsT, "SUB": schema.SubOptionsT, "MUL": schema.MulOptionsT, "DIV": schema.DivOptionsT}
 
 
@@ -28,17 +37,42 @@ class Builder:
 
     def each(self, name: str, *operands: Any) -> Tensor:
         """An elementwise operator. A number becomes a constant of the other operands' type."""
-        like = [each for each in operands if isinstance(each, Tensor)][-1]
+        like = [each for each in operands if isinstance(each, Tensor)][-1]  # a select's first is its condition
         inputs = [each if isinstance(each, Tensor) else constant(each, like.dtype) for each in operands]
         output = like.like(reduce(_broadcast, (each.shape for each in inputs)), "bool" if name in COMPARISONS else None)
         return self.op(name, inputs, output, _OPTIONS[name]() if name in _OPTIONS else None)
+
+    def again(self, op: Op, inputs: Sequence[Any], shape: Sequence[int] | None = None, options: Any = None) -> Tensor:
+        """The same operator on other operands. `shape` is that of its new result."""
+        result = self.op(op.name, inputs, op.outputs[0].like(shape), options or op.options)
+        self.ops[-1].version = op.version
+        return result
+
+    def reduce(self, name: str, x: Tensor, axis: int) -> Tensor:
+        """The axis stays, with one entry."""
+        axis %= len(x.shape)
+        return self.op(name, [x, constant([axis])], x.like(with_size(x.shape, axis, 1)), schema.ReducerOptionsT(True))
+
+    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        return self.op("GATHER", [x, indices], x.like(shape), schema.GatherOptionsT(axis))
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        return self.op("TRANSPOSE", [x, constant(order)], x.like([x.shape[axis] for axis in order]))
+
+    def reverse(self, x: Tensor, axis: int) -> Tensor:
+        return self.op("REVERSE_V2", [x, constant([axis])], x.like())
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         """Of quantized numbers it takes the integers, whatever they stand for."""
         return self.op("CAST", [x], x.like(dtype=dtype))
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x if x.shape == tuple(shape) else self.op("RESHAPE", [x, constant(shape)], x.like(shape))
+        if x.shape == tuple(shape):
+            return x
+        reshaped = x.like(shape)
+        reshaped.data = x.data
+        return reshaped if x.data is not None else self.op("RESHAPE", [x, constant(shape)], reshaped)
 
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return self.op("BROADCAST_TO", [x, constant(shape)], x.like(shape))

@@ -8,6 +8,8 @@ import numpy as np
 
 from tfrewrite.lite.program import Grid, Program, Tensor, constant
 
+_RESHAPES = ("RESHAPE", "EXPAND_DIMS", "SQUEEZE")
+
 
 def shorten_names(program: Program) -> None:
     """In a small model the names outweigh the weights. The last part of each still leads to its node."""
@@ -36,6 +38,22 @@ def sink_constants(program: Program) -> None:
                     for reader in graph.ops:
                         reader.inputs = [op.inputs[slot] if each is argument else each for each in reader.inputs]
                 del op.inputs[slot], op.outputs[slot], body.outputs[slot]
+
+
+def fold_reshapes(program: Program) -> None:
+    """A reshape to fixed sizes reads the source of any reshape before it, which then goes if nothing else reads it."""
+    for graph in program.graphs:
+        sources: dict[Tensor, Tensor] = {}
+        for op in (op for op in graph.ops if op.name in _RESHAPES):
+            if op.name == "RESHAPE" and op.outputs[0].is_static and op.inputs[0].is_static:
+                op.inputs[0] = sources.get(op.inputs[0], op.inputs[0])
+            sources[op.outputs[0]] = op.inputs[0]
+        needed, kept = set(graph.outputs), []
+        for op in reversed(graph.ops):
+            if op.name not in _RESHAPES or op.outputs[0] in needed:
+                kept.append(op)
+                needed.update(op.inputs)
+        graph.ops = kept[::-1]
 
 
 def unshare_graphs(program: Program) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
+from tfrewrite.lite import versions
 from tfrewrite.lite.program import Graph, Interface, Op, Program, Tensor
 
 MAX_INLINE_BYTES = 2**31 - 2**26
@@ -21,7 +22,6 @@ MAX_INLINE_BYTES = 2**31 - 2**26
 _TYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _LAST_SHORT_CODE = 127
-_FIRST_VERSIONS = {"BROADCAST_TO": 2}
 _ALIGNMENT = 16
 
 
@@ -89,7 +89,9 @@ def _parts(program: Program) -> list[Any]:
     """The pieces of the file, which share memory with the program's weights where they can."""
     writer, model = _Writer(), schema.ModelT()
     model.version, model.subgraphs = 3, list(map(writer.graph, program.graphs))
-    model.metadata = [schema.MetadataT(name, writer.buffer(data)) for name, data in program.metadata.items()]
+    runtime = f"{versions.as_text(versions.min_runtime(program))}.0".encode().ljust(16, b"\0")
+    metadata = {**program.metadata, b"min_runtime_version": runtime}
+    model.metadata = [schema.MetadataT(name, writer.buffer(data)) for name, data in metadata.items()]
     model.operatorCodes, model.signatureDefs = writer.operator_codes(), []
     for each in program.interfaces:
         graph = model.subgraphs[each.graph]
@@ -160,7 +162,7 @@ class _Writer:
         subgraph.inputs = list(map(place, graph.inputs))
         for op in graph.ops:
             made, kind = copy.copy(op.source), (op.name, op.custom_code)
-            self._versions[kind] = max(op.version, self._versions.get(kind, _FIRST_VERSIONS.get(op.name, 1)))
+            self._versions[kind] = max(versions.version_of(op), self._versions.get(kind, 1))
             made.opcodeIndex, made.builtinOptions = list(self._versions).index(kind), op.options
             made.builtinOptionsType = getattr(schema.BuiltinOptions, type(op.options).__name__[:-1], 0)
             made.inputs = [place(each) if each else -1 for each in op.inputs]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
-from tfrewrite.lite import cleanup, kernels, lowerings
+from tfrewrite.lite import cleanup, forms, kernels
 from tfrewrite.lite.program import Program
 from tfrewrite.support.capabilities import Capabilities
 
@@ -37,8 +36,11 @@ def simplify(program: Program, goal: Goal | None = None) -> None:
 def replace_lacking_ops(program: Program, goal: Goal) -> None:
     if goal.can.ops is not None:
         simplify(program)
-        lowerings.narrow_arg_reductions(program)
-        lowerings.replace_lacking(program, partial(kernels.lack, can=goal.can))
+        forms.narrow_arg_reductions(program)
+    if goal.can.ops is not None or goal.can.runtime:
+        # A reshape to or from many axes is part of a form with fewer, and goes when its neighbours have one too.
+        forms.replace_lacking(program, lambda op: op.name != "RESHAPE" and kernels.lack(op, goal.can))
+        cleanup.fold_reshapes(program)
 
 
 def arrange_interface(program: Program, goal: Goal) -> None:

@@ -25,6 +25,7 @@ class Comparison:
     run: int
     inputs: Mapping[str, tuple[int, ...]]
     source: str
+    is_quantized: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Verification:
     warnings: tuple[str, ...] = ()
     does_result_run: bool = True
     first_difference: FirstDifference | None = None
+    fp16_error: float | None = None
+    """The largest error on the GPU in half precision, as a share of the output's largest size."""
+    example: Any = field(default=None, repr=False, compare=False)
+    """One feed that the original took."""
     failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
 
@@ -81,6 +86,25 @@ class Quantization:
 
 
 @dataclass(frozen=True)
+class Delegation:
+    ops: int
+    delegated: int
+    partitions: int
+    is_measured: bool = True
+    """False where there is no driver, and the figures come from a table of ops."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    milliseconds: float
+    peak_bytes: int
+    shapes: Mapping[str, tuple[int, ...]]
+    threads: int
+    costliest: Mapping[str, float]
+    """Kinds of op, each with its share of the time."""
+
+
+@dataclass(frozen=True)
 class Device:
     """None is a part that no flag asked for."""
 
@@ -88,6 +112,10 @@ class Device:
     arena_bytes: int | None = None
     states: tuple[State, ...] | None = None
     quantization: Quantization | None = None
+    resource_variables: int = 0
+    min_runtime: str | None = None
+    delegation: Delegation | None = None
+    benchmark: Benchmark | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tfrewrite.report.findings import Device, Findings, Verification
+from tfrewrite.report.findings import Comparison, Device, Findings, Verification
 from tfrewrite.support.diagnostics import Blocker, Repair
 from tfrewrite.support.shapes import TensorType
 
@@ -17,6 +17,10 @@ OPTIONAL_KEYS = (
     "ops_to_register",
     "states",
     "quantization",
+    "resource_variables",
+    "min_runtime",
+    "delegation",
+    "benchmark",
     "random_nodes",
     "suggested_flags",
     "written",
@@ -57,8 +61,9 @@ def _device(device: Device) -> dict[str, Any]:
         found |= {"arena_bytes": device.arena_bytes, "ops_to_register": list(device.ops_to_register)}
     if device.states is not None:
         found["states"] = [{**asdict(each), "shape": list(each.shape)} for each in device.states]
-    if device.quantization:
-        found["quantization"] = json.loads(json.dumps(asdict(device.quantization)))
+    for key in ("quantization", "resource_variables", "min_runtime", "delegation", "benchmark"):
+        if part := getattr(device, key):
+            found[key] = json.loads(json.dumps(part, default=asdict))
     return found
 
 
@@ -90,6 +95,11 @@ def _repair(repair: Repair) -> dict[str, Any]:
     return {"op": repair.op, "name": repair.origin.name, "function": repair.origin.function, "action": repair.action}
 
 
+def _comparison(worst: Comparison) -> dict[str, Any]:
+    fields = {key: getattr(worst, key) for key in ("runtime", "signature", "output", "run", "source")}
+    return {**fields, "inputs": {name: list(shape) for name, shape in worst.inputs.items()}}
+
+
 def _verification(verification: Verification) -> dict[str, Any]:
     worst, first = verification.worst, verification.first_difference
     described = first and {"name": first.origin.name, "function": first.origin.function, "op": first.op}
@@ -101,5 +111,6 @@ def _verification(verification: Verification) -> dict[str, Any]:
         "runtimes": list(verification.runtimes),
         "reached": verification.reached,
         "unreached": list(verification.unreached),
-        "worst": worst and {**asdict(worst), "inputs": {name: list(shape) for name, shape in worst.inputs.items()}},
+        "worst": worst and _comparison(worst),
+        **({} if verification.fp16_error is None else {"fp16_error": verification.fp16_error}),
     }

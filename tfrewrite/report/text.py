@@ -76,6 +76,8 @@ def details(model: Findings, verbose: bool) -> Iterator[str]:
 def verification_lines(model: Findings, verbose: bool) -> Iterator[str]:
     if model.verification and model.verification.runtimes:
         yield f"  {verification_text(model.verification)}"
+        if (error := model.verification.fp16_error) is not None:
+            yield f"  in fp16, which apps get by default: off by {error:.2%} of the largest output"
         if first := model.verification.first_difference:
             yield f"  first difference: {first.op} at {place(first.origin)} {first.fault}"
             yield from (f"    repaired there: {action}" for action in first.repairs)
@@ -116,6 +118,19 @@ def device_lines(device: Device) -> Iterator[str]:
         yield f"arena: {device.arena_bytes:,} bytes on this host"
     if device.ops_to_register:
         yield f"ops to register: {', '.join(device.ops_to_register)}"
+    if count := device.resource_variables:
+        yield f"variables: the interpreter needs MicroResourceVariables with room for {count}"
+    if device.min_runtime:
+        yield f"runs in: TFLite {device.min_runtime} and later"
+    if split := device.delegation:
+        how = f"in {split.partitions} partition{'s' * (split.partitions != 1)}" if split.is_measured else "by the table"
+        yield f"on the GPU: {split.delegated} of {split.ops} ops, {how}"
+    if timed := device.benchmark:
+        shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in timed.shapes.items())
+        cost = f"{timed.milliseconds:.3g} ms a call and {filesize.decimal(max(timed.peak_bytes, 0))} at most"
+        yield f"benchmark: {cost}, for {shapes or 'no input'} on {timed.threads} thread of this machine's CPU"
+        if timed.costliest:
+            yield "costliest ops: " + ", ".join(f"{op} {share:.0%}" for op, share in timed.costliest.items())
     if measured := device.quantization:
         examples = f"{measured.examples} example{'s' * (measured.examples != 1)} of --{measured.source}"
         for each in measured.outputs:

@@ -47,7 +47,7 @@ def convert(model: ModelFiles, settings: Settings, output: Path) -> Iterator[Rep
         return
     yield _from_error(strict)
     if (loose := _attempt(converter, output, flex=True, custom=True)) is None:
-        found = [each for each in _custom_operators(output) if not (settings.select_ops and each.cause is Cause.FLEX)]
+        found = [each for each in custom_operators(output) if not (settings.select_ops and each.cause is Cause.FLEX)]
         if found:  # the messages know each node's name, where a tensor may have been named after an output
             is_told = messages.is_full_list(str(strict))
             yield Reply(messages.complaints_in(str(strict)) if is_told else tuple(found), flatbuffer=output)
@@ -94,7 +94,7 @@ def shrink_weights(converter: Any, mode: Mode | None) -> None:
         converter.target_spec.supported_types = [tf.float16] if mode is Mode.FLOAT16 else []
 
 
-def _custom_operators(path: Path) -> Iterator[Complaint]:
+def custom_operators(path: Path) -> Iterator[Complaint]:
     for op in flatbuffer.read(path).ops():
         if code := (op.custom_code or b"").decode():
             cause = Cause.FLEX if code.startswith("Flex") else Cause.CUSTOM

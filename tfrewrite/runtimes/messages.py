@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
+import tempfile
+from collections.abc import Iterator
+from typing import IO
 
 from tfrewrite.support.diagnostics import Cause, Complaint, first_line
 
@@ -54,3 +59,16 @@ def cause_of(error: object) -> str:
 def _shorten(text: str) -> str:
     text = re.sub(r"\{\{function_node [^}]*\}\} ?|: %\d+.* = \".*", "", text)
     return first_line(re.sub(r"\{\{node (.*?)\}\}", r"'\1'", text), 200).rstrip(" .:")
+
+
+@contextlib.contextmanager
+def standard_error() -> Iterator[IO[bytes]]:
+    """Collects what a native library writes there. Micro and the GPU accelerator give their reasons nowhere else."""
+    saved = os.dup(2)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield file
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)

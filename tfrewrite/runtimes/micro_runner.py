@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
-import os
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from tfrewrite.ir.feed import Feed
 from tfrewrite.lite import flatbuffer
+from tfrewrite.runtimes.messages import standard_error
 from tfrewrite.runtimes.reply import Reply, ask
 from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support.diagnostics import Cause
@@ -55,7 +53,7 @@ def prepare(path: Path, seconds: float) -> Reply:
 
 
 def _load_once(path: Path) -> Reply:
-    with _log() as log:
+    with standard_error() as log:
         try:
             return Trial(arena_bytes=_Loaded(path).arena_bytes)
         except RuntimeError as error:
@@ -66,7 +64,7 @@ def _load_once(path: Path) -> Reply:
 def _bisect(path: Path, lacking: int, enough: int) -> Iterator[tuple[int, int]]:
     """Micro's own count leaves out what it needs while it plans. Each yield is what holds if the process now dies."""
     content = path.read_bytes()
-    with _log():
+    with standard_error():
         while enough - lacking > _ALIGNMENT:
             size = (lacking + enough) // (2 * _ALIGNMENT) * _ALIGNMENT
             yield size, enough
@@ -106,16 +104,3 @@ def _failure(path: Path, log: str) -> Reply:
         return Reply(stopped=f"the model converts, and TFLite Micro cannot load it: {cause}")
     op = flatbuffer.read(path).op_at(named.group(1), int(named.group(2)))
     return Reply((op.complaint(Cause.RUNTIME, f"TFLite Micro cannot prepare it: {cause}"),))
-
-
-@contextlib.contextmanager
-def _log() -> Iterator[IO[bytes]]:
-    """Micro gives its reasons on the process's standard error only."""
-    saved = os.dup(2)
-    with tempfile.TemporaryFile() as file:
-        os.dup2(file.fileno(), 2)
-        try:
-            yield file
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)

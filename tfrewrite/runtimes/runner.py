@@ -39,6 +39,8 @@ class Runner:
     quantize: Mode | None = None
     """The mode of a file whose weights are rounded, which widens the tolerance."""
     is_tensorflow: bool = False
+    is_second: bool = False
+    """Whether another runner has the same file. It then gets a few inputs, and may fail, but not answer wrongly."""
 
 
 def answers_of(runner: Runner, sessions: list[list[Feed]], seconds: float) -> list[list[Answer]]:

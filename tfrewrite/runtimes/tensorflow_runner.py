@@ -13,9 +13,11 @@ from tfrewrite.runtimes.plain_graph import plain_config
 from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support.tf_private import registries
 
+TENSORFLOW = "TensorFlow"
+
 
 def tensorflow_runner(model: ModelFiles) -> Runner:
-    return Runner("TensorFlow", partial(_load, model), is_tensorflow=True)
+    return Runner(TENSORFLOW, partial(_load, model), is_tensorflow=True)
 
 
 def _load(model: ModelFiles) -> Call:

@@ -66,6 +66,7 @@ class Cause(enum.Enum):
     UNLISTED = "the file of supported ops does not name it"
     UNKNOWN = "it is a custom op, which TensorFlow does not know"
     KERNEL = "the target has no kernel for it"
+    UNDELEGATED = "the GPU accelerator leaves it to the CPU"
     FLOAT = "it has no integer form"
     FORM = "it cannot be streamed or unrolled"
 

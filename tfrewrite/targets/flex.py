@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfrewrite.lite import flatbuffer, kernels
 from tfrewrite.passes.litert import WORKAROUND_PASSES
 from tfrewrite.runtimes.reply import Reply
 from tfrewrite.support.capabilities import Capabilities
@@ -11,7 +12,10 @@ from tfrewrite.targets.common.target import Check, Target
 
 
 def check(subject: Subject, converted: Reply) -> Check:
-    blockers = subject.blockers(converted.complaints, converted.stopped, takes_lists=True)
+    too_new = (
+        kernels.complaints(flatbuffer.read(converted.flatbuffer), subject.can, "TFLite") if converted.flatbuffer else ()
+    )
+    blockers = subject.blockers((*converted.complaints, *too_new), converted.stopped, takes_lists=True)
     return Check(blockers, converted.stopped, subject.platform_doubt)
 
 

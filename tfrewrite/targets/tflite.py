@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
-from tfrewrite.lite import flatbuffer
+from tfrewrite.lite import flatbuffer, for_apps, kernels
 from tfrewrite.lite.loop_faults import overwritten_variables
 from tfrewrite.passes.litert import WORKAROUND_PASSES
-from tfrewrite.runtimes import litert_check, litert_runner
+from tfrewrite.runtimes import compiled_model, litert_check, litert_runner
 from tfrewrite.runtimes.reply import Reply, ask
 from tfrewrite.support import progress
 from tfrewrite.support.capabilities import Capabilities
@@ -29,7 +30,9 @@ def check(subject: Subject, converted: Reply) -> Check:
 def _try_in_litert(subject: Subject, file: Path, is_all_builtin: bool) -> Reply:
     progress.step("preparing in LiteRT", progress.Stage.CHECKING)
     seconds = subject.options.time_limit
-    faults = (*litert_check.operator_faults(file, seconds), *overwritten_variables(flatbuffer.read(file)))
+    program = flatbuffer.read(file)
+    too_new = kernels.complaints(program, replace(subject.can, dynamic_shapes=True), "TFLite")
+    faults = (*too_new, *litert_check.operator_faults(file, seconds), *overwritten_variables(program))
     if faults or not is_all_builtin:
         return Reply(faults)
     inputs = (port for each in subject.distinct_signatures.values() for port in each.inputs.values())
@@ -43,5 +46,7 @@ TARGET = Target(
     check=check,
     can=Capabilities(tflite=True, quantizations=frozenset(Mode)),
     passes=WORKAROUND_PASSES,
+    lowerings=(for_apps.prefer_older_forms, for_apps.avoid_gpu_faults, for_apps.own_output_tensors),
     runner=litert_runner.runner,
+    second_runner=compiled_model.on_cpu,
 )

@@ -18,7 +18,7 @@ from tfrewrite.verification.agreement import agreement
 from tfrewrite.verification.comparison import Difference, Tolerance, is_inexact, unlike, usual_scale
 from tfrewrite.verification.reference import Outputs, Reference
 
-_FRESH_STARTS = 3
+_FRESH_STARTS, _FEW = 3, 3
 _REPEATS = 24
 _NOISE = 1e-5
 """An output that never exceeds this, and moves as much when the input is nudged, is only rounding."""
@@ -52,6 +52,18 @@ class Judgement:
 
 def judge(runner: Runner, reference: Reference, options: Options) -> Judgement:
     return _Judge(runner, reference, options).run()
+
+
+def second_opinion(runner: Runner, reference: Reference, options: Options) -> Judgement:
+    """On the first few inputs. A wrong answer is a fault, and a failure is a warning, since the app would see it."""
+    few = reference.only(lambda feed: not feed.is_marginal, _FEW)
+    found = judge(runner, few, options) if few.feeds else Judgement(has_finished=False)
+    if failure := found.doubt or next((each.difference.fault for each in found.faults if not each.output), None):
+        warning = f"The file does not run in {runner.runtime}, so the app must use the Interpreter: {failure}."
+        return Judgement(has_finished=False, warnings=[warning])
+    runs = [next(n for n, each in enumerate(reference.feeds) if each is feed) for feed in few.feeds]
+    compared, faults = ([replace(e, run=runs[e.run]) for e in side] for side in (found.compared, found.faults))
+    return Judgement(compared, faults, has_finished=found.has_finished)
 
 
 class _Judge:
@@ -96,7 +108,7 @@ class _Judge:
 
     def _fresh_starts(self) -> list[int]:
         """An interpreter sizes its buffers on the first call, so the smallest and largest inputs come first once."""
-        if self._runner.is_tensorflow or self._reference.character.has_state:
+        if self._runner.is_tensorflow or self._runner.is_second or self._reference.character.has_state:
             return []
         runs = [run for run, feed in enumerate(self._feeds) if not feed.is_marginal and not feed.is_extreme]
         runs = [run for run in runs if self._feeds[run] is not self._feeds[0]]
@@ -166,7 +178,7 @@ class _Judge:
 
     def _repeated_numbers(self) -> Iterator[Compared]:
         """The random outputs that never change from call to call, though the original's mostly do."""
-        for key in () if self._runner.is_tensorflow else sorted(self._judgement.random):
+        for key in () if self._runner.is_tensorflow or self._runner.is_second else sorted(self._judgement.random):
             runs = [run for run, feed in enumerate(self._feeds) if feed.signature == key[0] and not feed.is_marginal]
             if not runs or not randomness.is_lively(self._samples(runs[0], key)):
                 continue

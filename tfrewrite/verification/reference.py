@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +61,15 @@ class Reference:
     def redrawn(self) -> list[list[Answer]]:
         """More series of answers to the same feeds, for an original that is random."""
         return self._again([self.feeds] * (2 if self.character.has_state else _REDRAWS))
+
+    def only(self, is_kept: Callable[[Feed], bool], most: int | None = None) -> Reference:
+        """With some of the feeds. Where calls change a state, those before the first that is left out."""
+        pairs = zip(self.feeds, self.answers)
+        choose: Any = itertools.takewhile if self.character.has_state else filter
+        kept = list(choose(lambda pair: is_kept(pair[0]), pairs))[:most]
+        if len(kept) == len(self.feeds):
+            return self
+        return replace(self, feeds=[feed for feed, _ in kept], answers=[answer for _, answer in kept])
 
     def nudged(self, runs: Collection[int]) -> dict[int, list[Answer]]:
         """The answers to these feeds, each moved several times by as much as a few roundings would move it."""

@@ -19,7 +19,7 @@ from tfrewrite.support.diagnostics import Origin
 from tfrewrite.verification import measurement
 from tfrewrite.verification.adapter import Adapter
 from tfrewrite.verification.comparison import is_inexact
-from tfrewrite.verification.judgement import Compared, Judgement, Key, judge, what_would_settle
+from tfrewrite.verification.judgement import Compared, Judgement, Key, judge, second_opinion, what_would_settle
 from tfrewrite.verification.reference import Limits, Original, Reference, Undecided
 from tfrewrite.verification.signs import dependence_on_signs
 
@@ -30,7 +30,8 @@ _MAX_NAMED = 3
 class Result:
     """What is held against the original."""
 
-    model: Model
+    model: Model | None
+    """None if only its converted forms are there."""
     adapter: Adapter
     limits: Limits
     runners: Sequence[Runner] = ()
@@ -56,11 +57,13 @@ def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verific
             )
         progress.step("running the original", progress.Stage.RUNNING_ORIGINAL)
         reference = original.reference(adapter.signatures(fixes_length=True), list(given), result.limits)
+        reference = reference.only(adapter.can_take)
         if result.open_signs and (fault := dependence_on_signs(original, reference, result.open_signs)):
             return Verification("mismatch", fault)
         tail = original.in_tensorflow(result.tail) if result.tail else None
-        own = original.in_tensorflow(result.model, not result.needs_objects and original.may_be_served(result.model))
-        runners = [adapter.runner(each, tail) for each in (own, *result.runners)]
+        models = [result.model] if result.model else []
+        own = [original.in_tensorflow(m, not result.needs_objects and original.may_be_served(m)) for m in models]
+        runners = [adapter.runner(each, tail) for each in (*own, *result.runners)]
         return hold_against(reference, runners, options, result.measured)
     except Undecided as doubt:
         if result.measured and (fault := measurement.fault_of(result.measured, options)):
@@ -72,7 +75,8 @@ def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verific
 
 def _load_failure(original: Original, result: Result) -> str | None:
     try:
-        runner = result.runners[-1] if result.runners else original.in_tensorflow(result.model)
+        runners = [each for each in result.runners if not each.is_second]
+        runner = original.in_tensorflow(result.model) if result.model and not runners else runners[-1]
     except Undecided:  # it is not safe to load
         return None
     return load_failure(runner, original.options.time_limit)
@@ -84,7 +88,7 @@ def hold_against(
     judgements: dict[str, Judgement] = {}
     for runner in runners:
         progress.step(f"running the result in {runner.runtime}", progress.Stage.RUNNING_RESULT)
-        judgements[runner.runtime] = judge(runner, reference, options)
+        judgements[runner.runtime] = (second_opinion if runner.is_second else judge)(runner, reference, options)
         if judgements[runner.runtime].faults:
             break
     compared = [(runtime, each) for runtime, judgement in judgements.items() for each in judgement.compared]
@@ -101,11 +105,16 @@ def hold_against(
         reached=reference.reached,
         unreached=tuple(goal.text for goal in reference.unreached),
         warnings=tuple(dict.fromkeys([*warnings, *_limits(reference, silent, random)])),
-        does_result_run=all(each.has_finished for each in judgements.values()),
+        does_result_run=all(
+            each.has_finished for each, runner in zip(judgements.values(), runners) if not runner.is_second
+        ),
+        example=next((feed for feed in reference.feeds if not feed.is_marginal), None),
     )
     runtime, last = list(judgements.items())[-1]
     if last.faults:
-        return _mismatch(verification, reference, runtime, last.faults)
+        found = _mismatch(verification, reference, runtime, last.faults)
+        is_quantized = bool(runners[len(judgements) - 1].quantize)
+        return replace(found, worst=found.worst and replace(found.worst, is_quantized=is_quantized))
     if measured:
         largest = max((each.largest or 0.0 for each in measured.outputs), default=0.0)
         worse: Any = {"max_abs_error": largest, "worst": None} if largest > verification.max_abs_error else {}

@@ -185,6 +185,8 @@ def _apply(op: str, *items: Dim) -> Dim:
     if len(items) != 2:
         return None
     a, b = items
+    if (op == "LogicalAnd" and 0 in items) or (op == "LogicalOr" and 1 in items):
+        return int(op == "LogicalOr")
     if a is not None and a == b:
         return a if op in ("Maximum", "Minimum") else _ON_EQUAL_OPERANDS.get(op)
     if op in ("Add", "AddV2", "Mul") and a == (op == "Mul"):

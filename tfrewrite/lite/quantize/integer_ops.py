@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections import ChainMap, Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from tfrewrite.lite import lowerings
+from tfrewrite.lite import forms
 from tfrewrite.lite.builder import COMPARISONS, Builder
 from tfrewrite.lite.program import Grid, Op, Program, Tensor, constant
 from tfrewrite.lite.quantize import op_kinds, tables, weights
@@ -36,9 +35,11 @@ class Shared:
 
     program: Program
     plan: Plan
-    lacks: lowerings.Lacks
+    lacks: forms.Lacks
     variable_grids: Mapping[Tensor, Grid]
     """By the handle that an ASSIGN_VARIABLE reads."""
+    with_one_scale: Collection[str]
+    """The ops whose weights must not have a scale for each channel."""
     weights: dict[Any, Tensor] = field(default_factory=dict)
     weight_errors: dict[str, float] = field(default_factory=dict)
     left_float: list[Op] = field(default_factory=list)
@@ -132,7 +133,7 @@ class Lowering:
         outer, self._e, self._made = self._e, Builder(op.outputs[0].name), self._made.new_child()
         try:
             rule(op, dtype)
-            parts = [lowerings.form_of(each, self._shared.lacks) for each in self._e.ops]
+            parts = [forms.form_of(each, self._shared.lacks) for each in self._e.ops]
         except _NoKernel:
             parts = [None]
         added, self._e, self._made = self._made.maps[0], outer, self._made.parents
@@ -208,16 +209,15 @@ class Lowering:
         if filters.data is None:
             inputs[weights_place] = self.fetch(filters, symmetric_bytes(self._plan.spread(filters)))
         else:
-            scales = weights.scales_for(filters, bias, axis, data.grid, self._shared.readers[filters])
+            may_vary = op.name not in self._shared.with_one_scale
+            scales = weights.scales_for(filters, bias, axis, data.grid, self._shared.readers[filters], may_vary)
             if (key := (filters, scales.tobytes())) not in self._shared.weights:
                 self._shared.weights[key], error = weights.integer_weights(filters, scales, axis)
                 self._shared.weight_errors[op.outputs[0].name] = error
             inputs[weights_place] = self._shared.weights[key]
         if bias:
             inputs[bias_place] = weights.integer_bias(bias, inputs[weights_place], data.grid)
-        made = self._copy(op, inputs, [self.define(op.outputs[0], self._plan.grid(op.outputs[0], dtype))])
-        if bias and dtype == "int16" and hasattr(made.options, "quantizedBiasType"):
-            made.options.quantizedBiasType = schema.TensorType.INT64
+        self._copy(op, inputs, [self.define(op.outputs[0], self._plan.grid(op.outputs[0], dtype))])
 
     def _compare(self, op: Op, dtype: str) -> None:
         """On one grid the integers compare as the numbers do. The quantized kernels would round them once more."""

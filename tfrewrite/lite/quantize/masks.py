@@ -19,9 +19,7 @@ def shrink_masks(program: Program, calibrate: Callable[[], Mapping[Tensor, Sprea
     """Makes each such constant just large enough. A calibration without the masks tells how large that is."""
     makers = {output: op for op in program.ops() for output in op.outputs}
     scores = [op.inputs[0] for op in program.ops() if op.name == "SOFTMAX"]
-    found = [
-        (each, op, place, op.inputs[place].array) for each in scores for op, place in _huge_constants(each, makers)
-    ]
+    found = [(each, op, place, op.inputs[place].array) for each in scores for op, place in huge_constants(each, makers)]
     sizes: dict[tuple[Op, int], float] = {}
     for _, op, place, array in found:
         op.inputs[place] = _with_size(array, 0)
@@ -31,7 +29,7 @@ def shrink_masks(program: Program, calibrate: Callable[[], Mapping[Tensor, Sprea
         op.inputs[place] = _with_size(array, sizes[op, place])
 
 
-def _huge_constants(scores: Tensor, makers: Mapping[Tensor, Op]) -> Iterator[tuple[Op, int]]:
+def huge_constants(scores: Tensor, makers: Mapping[Tensor, Op]) -> Iterator[tuple[Op, int]]:
     pending, seen = [scores], set()
     while pending:
         if (op := makers.get(pending.pop())) and op.name in _MASKING and op not in seen:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.stream import Stream, Streamed
-from tfrewrite.lite import flatbuffer, kernels, lowerings, passes
+from tfrewrite.lite import flatbuffer, forms, kernels, passes
 from tfrewrite.lite.program import Graph, Grid, Op, Program, Tensor
 from tfrewrite.lite.quantize import accumulators, masks, op_kinds
 from tfrewrite.lite.quantize.calibration import Calibrator, Spread
@@ -33,7 +33,7 @@ class Settings:
     can: Capabilities = Capabilities()
 
     def lacks(self, op: Op) -> bool:
-        return op_kinds.lacks_int16(op) or bool(kernels.lack(op, self.can))
+        return op_kinds.lacks_int16(op) or bool(op.name != "RESHAPE" and kernels.lack(op, self.can))
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Quantized:
 def quantize(source: Path, examples: Sequence[Feed], settings: Settings, output: Path) -> Quantized:
     program = flatbuffer.read(source)
     passes.simplify(program)
-    lowerings.replace_lacking(program, lambda op: not has_rule(op))
+    forms.replace_lacking(program, lambda op: not has_rule(op))
     masks.shrink_masks(program, lambda: _calibrate(program, examples, settings.stream).spreads())
     calibrator = _calibrate(program, examples, settings.stream)
     if unreached := [op for op in program.ops() if _is_unreached(program, op, calibrator)]:
@@ -104,7 +104,8 @@ def _share(
             tied += [(stand_in, value)] if value.data is None else []
     plan = Plan(program, spreads, wide, tied)
     grids = {key: plan.grid(stand_ins[name]) for key, name in calibrator.variable_of.items() if name in stand_ins}
-    return Shared(program, plan, settings.lacks, grids)
+    with_one_scale = [name for name, kernel in (settings.can.ops or {}).items() if not kernel.scales_per_channel]
+    return Shared(program, plan, settings.lacks, grids, with_one_scale)
 
 
 def _result_grids(program: Program, plan: Plan) -> dict[Graph, list[Grid | None]]:

@@ -17,14 +17,14 @@ _MAX_READERS = 4
 """In an unrolled loop each step has a bias of its own, which would repeat all the scales."""
 
 
-def scales_for(weights: Tensor, bias: Tensor | None, axis: int, data: Grid, readers: int) -> np.ndarray:
+def scales_for(weights: Tensor, bias: Tensor | None, axis: int, data: Grid, readers: int, may_vary: bool) -> np.ndarray:
     """One for each output channel, or one for all. `readers` is the number of ops that share the weights."""
     peaks = np.abs(np.moveaxis(weights.array, axis, 0)).reshape(weights.shape[axis], -1).max(axis=1, initial=0)
     scales = np.where(peaks > 0, peaks, peaks.max(initial=0) or 1).astype(float) / 127
     if bias:  # the bias of a dead channel must still fit
         scales = np.maximum(scales, np.abs(bias.array.ravel()) / (data.scale * _LARGEST_BIAS[data.dtype]))
     is_better = len(weights.shape) > 2 or scales.max() > _MIN_GAIN * np.sqrt(np.mean(np.square(scales)))
-    is_worth_it = is_better and (not bias or readers <= _MAX_READERS)
+    is_worth_it = may_vary and is_better and (not bias or readers <= _MAX_READERS)
     return np.asarray(scales if is_worth_it else scales.max(keepdims=True), np.float32)
 
 

@@ -33,7 +33,8 @@ def presize_lists(module: Module, context: Context) -> bool:
 def _presize(module: Module, loop: Loop, write: Write) -> bool:
     start = loop.maker(write.slot)
     is_empty = start.op in _WHEN_EMPTY and start.inputs[1].fact.scalar == _WHEN_EMPTY[start.op]
-    if not write.node or not is_empty or not loop.is_counted:
+    stacks = [] if loop.is_counted else loop.outputs[write.slot].uses()
+    if not write.node or not is_empty or not loop.bounds or any(each.op != "TensorListStack" for each in stacks):
         return False
     tested = [counter for counter, _ in loop.bounds]
     index = write.counter or tested[0]._replace(offset=0)
@@ -47,4 +48,8 @@ def _presize(module: Module, loop: Loop, write: Write) -> bool:
     written = Builder.replacing(module, write.node).op("TensorListSetItem", items, place, row)
     module.notes.count([start, write.node])
     write.node.replace_with([written])
+    for stack in stacks:  # a loop that stops early fills only the first rows
+        after = Builder.replacing(module, stack)
+        rows = after.op("TensorListStack", *stack.inputs, element_dtype=row.dtype)
+        stack.replace_with([after.op("StridedSlice", rows, [0], [loop.outputs[index.slot]], [1])])
     return True

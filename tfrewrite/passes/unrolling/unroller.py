@@ -88,20 +88,41 @@ class _Expansion:
         if calls.is_call(node):
             return self._write(node.bodies[0], inputs)
         if loop := Loop.of(node):
-            while self._goes_on(loop, inputs):
-                inputs = self._write(loop.body, inputs)
-            return inputs
+            return self._steps(loop, inputs)
         if inputs[0].fact.dims == () and isinstance(choice := inputs[0].fact.scalar, int):
             return self._write(node.bodies[0 if choice else 1], inputs[1:])
         return self._select(node, inputs[0], inputs[1:])
 
-    def _goes_on(self, loop: Loop, variables: list[Value]) -> bool:
+    def _steps(self, loop: Loop, variables: list[Value]) -> list[Value]:
+        """A loop that may stop early takes all steps up to its bound. A flag picks the results of the last live one."""
+        b, is_live = self._b, None
+        results, shapes = list(variables), dict[int, Value]()
+        while (test := self._test(loop, variables)).fact.scalar != 0:
+            if not isinstance(test.fact.scalar, int):
+                is_live = b.reshape(test if is_live is None else b.op("LogicalAnd", is_live, test), [])
+            variables = self._write(loop.body, variables)
+            for slot, (old, new) in enumerate(zip(results, variables)):
+                if is_live is None or old is new:
+                    results[slot] = new
+                elif not (is_static(old.shape) and is_static(new.shape) and old.rank == new.rank):
+                    raise _refusal(loop.node, f"it may stop early, and a variable goes from {old.type} to {new.type}")
+                else:
+                    if old.shape != new.shape or slot in shapes:
+                        shapes[slot] = b.select(is_live, b.shape(new), shapes.get(slot) or b.shape(old))
+                    results[slot] = b.select(is_live, _padded(b, new, old), _padded(b, old, new))
+        return [b.op("Slice", x, [0] * (x.rank or 0), shapes[n]) if n in shapes else x for n, x in enumerate(results)]
+
+    def _test(self, loop: Loop, variables: list[Value]) -> Value:
         self._spend()
         (test,) = self._write(loop.condition, variables)
-        if not isinstance(test.fact.scalar, int):
-            hint = "pin the length with --input_shapes, if it is a size; or drop --unroll"
+        if isinstance(test.fact.scalar, int):
+            return test
+        if not _has_bound(test):
+            hint = "pin the length with --input_shapes or a count with --constant_inputs, or set maximum_iterations"
             raise _refusal(loop.node, "the number of its steps is known only at run time", hint)
-        return bool(test.fact.scalar)
+        if calls.has_effects(loop.node):
+            raise _refusal(loop.node, "it may stop early, and its steps have effects")
+        return test
 
     def _select(self, node: Node, predicate: Value, operands: list[Value]) -> list[Value]:
         if predicate.dtype != tf.bool or predicate.shape != ():
@@ -156,6 +177,19 @@ class _Expansion:
             )
 
 
+def _has_bound(test: Value) -> bool:
+    """Whether one of the terms that the condition joins with "and" is known beforehand, as a counter's test is."""
+    if test.node.op == "LogicalAnd":
+        return any(map(_has_bound, test.node.inputs))
+    return test.fact.is_constant
+
+
+def _padded(b: Builder, value: Value, other: Value) -> Value:
+    """With zeros up to the other's shape, where that is larger."""
+    amounts = [[0, max(wanted - size, 0)] for size, wanted in zip(value.shape, other.shape)]  # type: ignore[arg-type,operator]
+    return b.op("Pad", value, amounts) if np.any(amounts) else value
+
+
 def _may_fail(node: Node) -> bool:
     """An index, a size or a divisor may be sound only where the predicate holds."""
     if node.op in _REJECT_SOME_VALUES:
@@ -174,5 +208,5 @@ def _may_fail(node: Node) -> bool:
     return "Gather" in node.op or not all(each.fact.is_constant for each in integers)
 
 
-def _refusal(node: Node, reason: str, hint: str = "drop --unroll") -> Refusal:
+def _refusal(node: Node, reason: str, hint: str = "drop --unroll, or take a target that has loops") -> Refusal:
     return Refusal(Blocker(node.op, node.origin, f"it cannot be unrolled: {reason}", hint, cause=Cause.FORM))

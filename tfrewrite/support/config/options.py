@@ -15,6 +15,8 @@ from tfrewrite.support.config.quantization import INTERFACE_TYPES, Mode, StatedR
 from tfrewrite.support.diagnostics import UsageError
 
 _MAX_SECONDS = 10**7
+_LITERT_KERNELS = {(1, 0): (2, 17), (1, 1): (2, 18), (1, 4): (2, 20), (2, 2): (2, 21), (2, 4): (2, 22)}
+"""From each release of LiteRT on, the TFLite whose kernels it has at least."""
 
 
 def _op_name(name: str) -> str:
@@ -52,6 +54,18 @@ def interface_type(name: str, value: Any) -> str:
 
 def _mode(name: str, value: Any) -> Mode:
     return Mode(one_of(*(each.value for each in Mode if each is not Mode.STATED_RANGES))(name, value))
+
+
+def _runtime(name: str, value: Any) -> tuple[int, int]:
+    """As a version of TFLite. LiteRT began again at 1.0, where TFLite had no release before 1.5."""
+    if not (found := re.fullmatch(r"(tflite|litert)?[- ]?v?(\d\d?)\.(\d\d?)(\.\d+)?", str(value).strip().lower())):
+        raise UsageError(f"--{name} takes a version such as 2.14 or litert-1.4, not {value!r}.")
+    version = int(found[2]), int(found[3])
+    if found[1] == "litert" or (not found[1] and (1, 0) <= version < (1, 5)):
+        version = max((kernels for first, kernels in _LITERT_KERNELS.items() if first <= version), default=(0, 0))
+    if version < (1, 15) or isinstance(value, float):
+        raise UsageError(f"--{name} takes text, and a version from TFLite 1.15 or LiteRT 1.0 on, not {value!r}.")
+    return version
 
 
 def _c_path(name: str, value: Any) -> str:
@@ -119,6 +133,10 @@ class Options:
     supported_ops_file: str | None = flag(
         "Check", "Check against this file's op names, one a line, in place of a target.", path
     )
+    min_runtime: tuple[int, int] | None = flag(
+        "Check", "The oldest runtime that must run the file: TFLite's version, as 2.14, or litert-1.4.", _runtime
+    )
+    benchmark: bool = switch("Check", "Time the .tflite file on this machine, and name its costliest ops.")
     allow_ops: tuple[str, ...] = flag(
         "Check", "Ops that are reported and do not fail the check, with commas.", _op_names, (), is_repeatable=True
     )
@@ -134,6 +152,7 @@ class Options:
     verify_inputs: tuple[Any, ...] = flag(
         "Verify", "An .npz file of real inputs, keyed by input name. Repeat the flag for more.", listed, (), True
     )
+    verify_file: str | None = flag("Verify", "Verify this .tflite file, whoever made it, against the model.", path)
     generate_inputs: bool = switch("Verify", "Run generated inputs too, beside those of --verify_inputs.", True)
     save_failing_inputs: str | None = flag(
         "Verify", "After a mismatch, write the inputs that showed it to this .npz file.", _npz_path
@@ -161,6 +180,8 @@ class Options:
         is_calibrated = self.quantize and self.quantize.is_calibrated
         if self.verify is False and self.verify_inputs:
             yield "--verify_inputs has no use with --noverify. Drop one of them."
+        if self.verify_file and (self.verify is False or self.quantize or self.benchmark or self.text_as_bytes):
+            yield "--verify_file has no use with --noverify, --quantize, --benchmark or --text_as_bytes."
         if not self.generate_inputs and not self.verify_inputs:
             yield "--nogenerate_inputs leaves nothing to verify with. Add --verify_inputs=FILE.npz."
         if self.stated_ranges and (is_calibrated or self.stream_frames):
@@ -178,7 +199,7 @@ class Options:
     def files_read(self) -> list[Path]:
         """The files that the options name as inputs."""
         replacements = self.replacements.rpartition(":")[0] if isinstance(self.replacements, str) else None
-        named = (*self.verify_inputs, *self.calibration_inputs, self.supported_ops_file, replacements)
+        named = (*self.verify_inputs, *self.calibration_inputs, self.supported_ops_file, self.verify_file, replacements)
         return [Path(each).expanduser() for each in named if each and isinstance(each, str | os.PathLike)]
 
     @property

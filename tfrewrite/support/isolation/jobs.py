@@ -24,7 +24,7 @@ from tfrewrite.support import progress, scratch
 from tfrewrite.support.diagnostics import first_line
 from tfrewrite.support.isolation import child, server
 
-_CAN_FORK = hasattr(os, "fork")
+_CAN_FORK = hasattr(os, "fork") and sys.platform != "darwin"  # macOS's own libraries do not survive a fork
 _SECONDS_BETWEEN_LOOKS = 0.1
 _ENVIRONMENT = {
     "TF_ENABLE_ONEDNN_OPTS": "0",  # its answers depend on the CPU, and for some inputs change from run to run

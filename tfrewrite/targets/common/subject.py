@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tfrewrite.ir import traits
-from tfrewrite.ir.analysis.input_shapes import Shapes, clues_for, shapes_to_try
+from tfrewrite.ir.analysis.input_shapes import Clues, Shapes, clues_for, shapes_to_try
 from tfrewrite.ir.graph import Node
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module, Signature
@@ -40,6 +40,8 @@ class Subject:
     """The same as a graph, which tells the nodes that the tools speak of."""
     options: Options
     can: Capabilities
+    has_graph: bool = True
+    """False for a .tflite file that is checked without its model."""
 
     @cached_property
     def scratch(self) -> Path:
@@ -50,11 +52,13 @@ class Subject:
 
     @cached_property
     def distinct_signatures(self) -> dict[str, Signature]:
-        return signatures.distinct(self.module)
+        return signatures.distinct(self.module) if self.has_graph else self.module.signatures
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return list(self.module.graph.walk(self.module.roots(self.distinct_signatures.values())))
+        return list(
+            self.module.graph.walk(self.module.roots(self.distinct_signatures.values()) if self.has_graph else [])
+        )
 
     @cached_property
     def objection(self) -> str | None:
@@ -80,8 +84,12 @@ class Subject:
         return write_files(model, self.scratch, custom_op_defs(model, self.module.graph))
 
     def likely_shapes(self, batch: int, length: int) -> dict[str, list[Shapes]]:
+        def clues(signature: Signature) -> dict[str, Clues]:
+            stated = {name: Clues(port.shape) for name, port in signature.inputs.items()}
+            return clues_for(self.module, signature) if self.has_graph else stated
+
         return {
-            key: shapes_to_try(clues_for(self.module, signature), batch, length)[:_MAX_SHAPE_TRIALS]
+            key: shapes_to_try(clues(signature), batch, length, has_loops=False)[:_MAX_SHAPE_TRIALS]
             for key, signature in self.distinct_signatures.items()
         }
 

@@ -11,6 +11,7 @@ from tfrewrite.passes.context import Pass
 from tfrewrite.passes.litert import WORKAROUND_RULES
 from tfrewrite.passes.repairs.rules import BUILTIN_RULES
 from tfrewrite.passes.rule import RuleSet
+from tfrewrite.report.findings import Delegation
 from tfrewrite.runtimes.reply import Reply
 from tfrewrite.runtimes.runner import Runner
 from tfrewrite.support.capabilities import Capabilities
@@ -37,6 +38,8 @@ class Check:
     """A warning that stays."""
     ops_to_register: tuple[str, ...] | None = None
     arena_bytes: int | None = None
+    resource_variables: int = 0
+    delegation: Delegation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +57,10 @@ class Target:
     """They run on the converted file, before those that all targets share."""
     runner: Callable[[Path], Runner] | None = None
     """None if the result can be verified in TensorFlow only. A target that has one repairs ops by default."""
+    second_runner: Callable[[Path], Runner | None] = lambda file: None
+    """Another way in which apps run the file. It gets a few inputs."""
+    half_precision_runner: Callable[[Path], Runner | None] = lambda file: None
+    """For a runtime that computes in fp16 unless told otherwise. Its error is reported, and not judged."""
 
     def conflicts(self, options: Options, mode: Mode | None) -> Iterator[str]:
         """Says which of the options this target cannot follow."""

@@ -39,7 +39,7 @@ def inline_complex_calls(module: Module, context: Context) -> bool:
     """Saves the joins at calls, where the rules will make any. The calls of signatures stay."""
     nodes = [node for node in module.walk() if calls.carries(node, tf.complex64)]
     ruled = {op for rule in context.rules if tf.complex64 in (rule.types or ()) for op in rule.ops}
-    ruled -= {*_NATIVE, "RFFT", "RFFT2D"}
+    ruled -= {*_NATIVE, *(("RFFT", "RFFT2D") if context.can.has("RFFT2D") else ())}
     if not any(node.op in ruled for node in nodes):
         return False
     inlined = [node for node in nodes if calls.is_call(node) and node.body is not module.graph]

@@ -28,8 +28,16 @@ _MAX_MATRIX_LENGTH = 512
 _ERROR = 1e-5
 
 
-def _is_native(length: Operand) -> bool:
-    return isinstance(length, int) and length > 1 and not length & (length - 1)
+def _is_native(b: RepairBuilder, length: Operand) -> bool:
+    """A target without the builtin takes matrices, as far as those go."""
+    is_power = isinstance(length, int) and length > 1 and not length & (length - 1)
+    return is_power and (b.context.can.has("RFFT2D") or length > _MAX_MATRIX_LENGTH)
+
+
+def _outer_factor(b: RepairBuilder, n: int) -> int | None:
+    if b.context.can.has("RFFT2D"):
+        return factored.outer_factor(n) if b.context.optimizes_loops and not _is_native(b, n) else None
+    return factored.outer_factor(n) if n > _MAX_MATRIX_LENGTH else None
 
 
 def _waves(n: int) -> np.ndarray:
@@ -47,7 +55,7 @@ def _pick(b: RepairBuilder, rows: Value, columns: np.ndarray) -> Value:
 
 def _hartley(b: RepairBuilder, rows: Value, n: int) -> Value:
     k = np.arange(n)
-    if _is_native(n):
+    if _is_native(b, n):
         real, imag = split(b, b.op("RFFT", rows, [n]))
         halves = b.concat([b.sub(real, imag), b.add(real, imag)], 1)
         return _pick(b, halves, np.where(k <= n // 2, k, n // 2 + 1 + n - k))
@@ -77,10 +85,10 @@ def _inverse_fft(b: RepairBuilder, x: Parts, n: int) -> Parts:
 
 
 def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
-    if _is_native(n):
-        return split(b, b.op("RFFT", x[0], [n]))
-    if b.context.optimizes_loops and (outer := factored.outer_factor(n)):
+    if outer := _outer_factor(b, n):
         return Parts(*factored.real_fft(b, x[0], n, outer))
+    if _is_native(b, n):
+        return split(b, b.op("RFFT", x[0], [n]))
     if n <= _MAX_MATRIX_LENGTH:
         ahead, behind = b.slice_axis(x[0], 1, 0, n // 2 + 1), _pick(b, x[0], -np.arange(n // 2 + 1) % n)
         even, odd = ahead + behind, ahead - behind
@@ -91,7 +99,7 @@ def _real_fft(b: RepairBuilder, x: Sequence[Value], n: int) -> Parts:
 
 
 def _inverse_real_fft(b: RepairBuilder, x: Parts, n: int) -> list[Value]:
-    if b.context.optimizes_loops and not _is_native(n) and (outer := factored.outer_factor(n)):
+    if outer := _outer_factor(b, n):
         return [factored.inverse_real_fft(b, x.real, x.imag, n, outer)]
     k, bins = np.arange(n), n // 2 + 1
     if n <= _MAX_MATRIX_LENGTH:
@@ -185,7 +193,8 @@ def real_fft(b: RepairBuilder, node: Node, x: Value, fft_length: Value) -> Value
     if _is_looked_up_power(b, fft_length):
         return None
     *outer, n = _lengths(b, node, fft_length)
-    if len(outer) < 2 and _is_native(n) and all(length == 1 or _is_native(length) for length in outer):
+    is_builtin = len(outer) < 2 and all(_is_native(b, each) for each in (n, *(each for each in outer if each != 1)))
+    if is_builtin and not _outer_factor(b, n):
         return None
     parts = _along(b, _real_fft, [x], -1, n)
     for axis, length in enumerate(outer, -len(outer) - 1):

@@ -50,6 +50,8 @@ def _overlaps(b: RepairBuilder, boxes: _Boxes, index: Value) -> Value:
 
 def _candidates(b: RepairBuilder, scores: Value, floor: Value) -> tuple[Value, Value]:
     """The places and values of the scores above the floor, and one more that is gone, so that nothing is empty."""
+    if not b.context.can.resizing_loops and scores.shape != (None,):  # all stay, so that the loop has fixed sizes
+        return b.range(b.dim(scores, 0) + 1), b.concat([b.select(floor < scores, scores, _GONE), [_GONE]])
     places = b.op("Where", b.concat([floor < scores, [True]]))
     places = b.cast(b.reshape(places, [-1]), tf.int32)
     return places, b.gather(b.concat([scores, [_GONE]]), places)
@@ -68,7 +70,8 @@ def _greedy(
 
     Returns how many were taken, their places and their scores. The last two have room to spare.
     """
-    slots = b.range(b.minimum(limit, b.dim(scores, 0)) + 1)
+    limit = b.minimum(limit, b.dim(scores, 0))
+    slots = b.range(limit + 1)
 
     def is_unfinished(b: Any, variables: list[Value]) -> Value:
         count, _, _, current, *_ = variables
@@ -95,6 +98,12 @@ def _first(b: RepairBuilder, value: Value, count: Value) -> Value:
     return b.op("Slice", value, [0], [count])
 
 
+def _first_padded(b: RepairBuilder, value: Value, count: Value, size: Value) -> Value:
+    """`size` entries, which are zeros from `count` on. No tensor in between has a size that depends on the count."""
+    places = b.range(size)
+    return b.select(places < count, b.gather(value, b.minimum(places, b.dim(value, 0) - 1)), 0)
+
+
 @RULES.add(
     *("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5"),
     action="replaced by a loop that selects as TensorFlow does",
@@ -115,11 +124,11 @@ def non_max_suppression(
         values = b.gather(b.concat([scores, [0.0]]), places)
     else:
         count, places, values = _one_by_one(b, boxes, scores, limit, threshold, floor, sigma)
-    results = [_first(b, places, count)]
-    if node.op.endswith("V5"):
-        results.append(b.cast(_first(b, values, count), node.outputs[1].dtype))
+    results = [places, *([b.cast(values, node.outputs[1].dtype)] if node.op.endswith("V5") else [])]
     if node.attr("pad_to_max_output_size"):
-        results = [b.reshape(b.pad_axis(each, 1, 0, 0, limit - count), [limit]) for each in results]
+        results = [_first_padded(b, b.pad_axis(each, 1, 0, 0, 1), count, limit) for each in results]
+    else:
+        results = [_first(b, each, count) for each in results]
     return [*results, count][: len(node.outputs)]
 
 
@@ -207,6 +216,6 @@ def _suppress_in_image(b: RepairBuilder, boxes: Value, scores: Value, *settings:
         return [b.select(is_out, _GONE, current), taken]
 
     count, places, values = _greedy(b, scores, limit, floor, lower, [b.zeros(b.shape(labels), tf.int32)])
-    places, spare = _first(b, places, count), limit - count
-    found = (b.gather(boxes, places), 2), (_first(b, values, count), 1), (b.float(b.gather(labels, places)), 1)
-    return [*(b.pad_axis(value, rank, 0, 0, spare) for value, rank in found), count]
+    places, is_taken = _first_padded(b, places, count, limit), b.range(limit) < count
+    boxes, labels = b.select(b.expand(is_taken, 1), b.gather(boxes, places), 0), b.gather(labels, places)
+    return [boxes, _first_padded(b, values, count, limit), b.float(b.select(is_taken, labels, 0)), count]

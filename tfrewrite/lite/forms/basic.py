@@ -1,11 +1,9 @@
-"""Other forms of an operator, for a runtime that lacks it. In the graph the converter would undo most of them."""
+"""Forms in the few operators that even TFLite Micro has."""
 
 from __future__ import annotations
 
 import copy
 import math
-from collections import defaultdict
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -13,9 +11,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tfrewrite.lite.builder import Builder, with_size
+from tfrewrite.lite.forms.registry import form
 from tfrewrite.lite.program import Grid, Op, Program, Tensor, constant
 
-Lacks = Callable[[Op], object]
 MAX_CONCATENATED = 10
 """The most operands that Micro's CONCATENATION takes."""
 _MAX_SLICES = 64
@@ -24,56 +22,11 @@ _BITS = Grid("int8", 1.0)
 # Abramowitz and Stegun, 7.1.26: erf within 1.5e-7.
 _ERF_P, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
-_FORMS: dict[str, list[Callable[..., Any]]] = defaultdict(list)
-
-
-def replace_lacking(program: Program, lacks: Lacks) -> None:
-    for graph in program.graphs:
-        graph.ops = [each for op in graph.ops for each in form_of(op, lacks) or [op]]
-
-
-def form_of(op: Op, lacks: Lacks) -> list[Op] | None:
-    """Operators that the runtime has and that do the same, or None."""
-    if not lacks(op):
-        return [op]
-    for form in _FORMS.get(op.name, ()):
-        e = Builder(op.outputs[0].name)
-        if (results := form(e, op, *op.inputs)) is not None:
-            _deliver(e, results if isinstance(results, list) else [results], op.outputs)
-            parts = [form_of(each, lacks) for each in e.ops]
-            if None not in parts:
-                return [each for part in parts for each in part or ()]
-    return None
-
-
-def _deliver(e: Builder, results: list[Tensor], outputs: list[Tensor]) -> None:
-    for result, output in zip(results, outputs, strict=True):
-        if not any(result in each.outputs for each in e.ops):
-            e.ops.append(Op("RESHAPE", [result, constant(output.shape)], [output]))
-            continue
-        for each in e.ops:
-            each.inputs, each.outputs = ([output if t is result else t for t in s] for s in (each.inputs, each.outputs))
-
-
-def _form(*names: str, static: bool = False, types: tuple[str, ...] = ()) -> Callable[..., Any]:
-    """A form takes an emitter, the operator and its inputs. It returns the outputs, or None if it does not apply."""
-
-    def enter(form: Callable[..., Any]) -> Callable[..., Any]:
-        def guarded(e: Builder, op: Op, *inputs: Tensor) -> Any:
-            fits = (not static or all(t.is_static for t in op.tensors)) and (not types or op.outputs[0].dtype in types)
-            return form(e, op, *inputs) if fits else None
-
-        for name in names:
-            _FORMS[name].append(guarded)
-        return form
-
-    return enter
-
 
 # Moving data
 
 
-@_form("EXPAND_DIMS", "SQUEEZE", "TRANSPOSE", static=True)
+@form("EXPAND_DIMS", "SQUEEZE", "TRANSPOSE", static=True)
 def _as_reshape(e: Builder, op: Op, x: Tensor, order: Any = None) -> Any:
     if op.name == "TRANSPOSE":
         moved = [1, 0] if order.data is None else [axis for axis in order.array if x.shape[axis] != 1]
@@ -82,7 +35,7 @@ def _as_reshape(e: Builder, op: Op, x: Tensor, order: Any = None) -> Any:
     return e.reshape(x, op.outputs[0].shape)
 
 
-@_form("TILE", static=True)
+@form("TILE", static=True)
 def _tile(e: Builder, op: Op, x: Tensor, _: Tensor) -> Any:
     for axis, size in enumerate(op.outputs[0].shape):
         if size != x.shape[axis]:
@@ -92,19 +45,19 @@ def _tile(e: Builder, op: Op, x: Tensor, _: Tensor) -> Any:
     return x
 
 
-@_form("FILL", "ZEROS_LIKE", static=True)
+@form("FILL", "ZEROS_LIKE", static=True)
 def _fill(e: Builder, op: Op, *inputs: Tensor) -> Any:
     output = op.outputs[0]
     return e.broadcast(inputs[1] if op.name == "FILL" else constant(0, output.dtype), output.shape)
 
 
-@_form("ZEROS_LIKE")
+@form("ZEROS_LIKE")
 def _zeros(e: Builder, op: Op, x: Tensor) -> Any:
     sizes = e.op("SHAPE", [x], x.like([len(x.shape)], "int32"), schema.ShapeOptionsT(schema.TensorType.INT32))
     return e.op("FILL", [sizes, constant(0, x.dtype)], x.like())
 
 
-@_form("CONCATENATION", static=True)
+@form("CONCATENATION", static=True)
 def _in_groups(e: Builder, op: Op, *parts: Tensor) -> Any:
     if len(parts) <= MAX_CONCATENATED or op.options.fusedActivationFunction:
         return None
@@ -112,7 +65,7 @@ def _in_groups(e: Builder, op: Op, *parts: Tensor) -> Any:
     return e.concat([e.concat(parts[start : start + MAX_CONCATENATED], axis) for start in starts], axis)
 
 
-@_form("GATHER", static=True)
+@form("GATHER", static=True)
 def _as_slices(e: Builder, op: Op, x: Tensor, indices: Tensor) -> Any:
     if op.options.batchDims or not 0 < indices.size <= _MAX_SLICES:
         return None
@@ -125,7 +78,7 @@ def _as_slices(e: Builder, op: Op, x: Tensor, indices: Tensor) -> Any:
     return e.reshape(e.concat([e.slice(x, axis, start, 1) for start in starts], axis), op.outputs[0].shape)
 
 
-@_form("STRIDED_SLICE", static=True)
+@form("STRIDED_SLICE", static=True)
 def _as_slice(e: Builder, op: Op, x: Tensor, begin: Tensor, _: Tensor, strides: Tensor) -> Any:
     """For `x[:, t]` in a loop. The result's shape tells the sizes."""
     masks, shape = op.options, op.outputs[0].shape
@@ -142,26 +95,26 @@ def _as_slice(e: Builder, op: Op, x: Tensor, begin: Tensor, _: Tensor, strides: 
     return e.reshape(e.op("SLICE", [x, start, constant(sizes)], x.like(sizes)), shape)
 
 
-@_form("SELECT")
+@form("SELECT")
 def _select(e: Builder, op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Any:
     if len(condition.shape) == 1 < len(a.shape):  # it picks rows
         condition = e.reshape(condition, [*condition.shape, *[1] * (len(a.shape) - 1)])
     return e.each("SELECT_V2", condition, a, b)
 
 
-@_form("SELECT_V2", types=("int32",))
+@form("SELECT_V2", types=("int32",))
 def _select_integers(e: Builder, op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Any:
     chosen = e.cast(condition, "int32")
     return e.each("ADD", e.each("MUL", chosen, a), e.each("MUL", e.each("SUB", 1, chosen), b))
 
 
-@_form("SELECT_V2", types=("bool",))
+@form("SELECT_V2", types=("bool",))
 def _select_bools(e: Builder, op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Any:
     otherwise = e.each("LOGICAL_AND", e.each("LOGICAL_NOT", condition), b)
     return e.each("LOGICAL_OR", e.each("LOGICAL_AND", condition, a), otherwise)
 
 
-@_form(
+@form(
     *("TRANSPOSE", "PACK", "UNPACK", "SPLIT", "SPLIT_V", "GATHER", "GATHER_ND", "DYNAMIC_UPDATE_SLICE", "PAD", "PADV2"),
     types=("bool",),
 )
@@ -176,7 +129,7 @@ def _bools_as_bytes(e: Builder, op: Op, *inputs: Tensor) -> Any:
     return [e.cast(each, "bool") for each in moved.outputs]
 
 
-@_form("ONE_HOT", static=True)
+@form("ONE_HOT", static=True)
 def _one_hot(e: Builder, op: Op, indices: Tensor, _: Tensor, on: Tensor, off: Tensor) -> Any:
     shape = op.outputs[0].shape
     axis = op.options.axis % len(shape)
@@ -187,12 +140,12 @@ def _one_hot(e: Builder, op: Op, indices: Tensor, _: Tensor, on: Tensor, off: Te
 # Reductions
 
 
-@_form("REDUCE_ANY")
+@form("REDUCE_ANY")
 def _any(e: Builder, op: Op, x: Tensor, axes: Tensor) -> Any:
     return e.each("LOGICAL_NOT", e.op("REDUCE_ALL", [e.each("LOGICAL_NOT", x), axes], op.outputs[0].like(), op.options))
 
 
-@_form("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM", static=True)
+@form("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM", static=True)
 def _by_halves(e: Builder, op: Op, x: Tensor, axes: Tensor) -> Any:
     join = {"REDUCE_MAX": "MAXIMUM", "REDUCE_MIN": "MINIMUM", "REDUCE_PROD": "MUL", "SUM": "ADD"}[op.name]
     if axes.data is None or not x.size or (x.quantization and join in ("MUL", "ADD")):
@@ -210,33 +163,40 @@ def _by_halves(e: Builder, op: Op, x: Tensor, axes: Tensor) -> Any:
 _NUMBERS = ("float32", "int32")
 
 
-@_form("ADD_N", types=_NUMBERS)
+@form("ADD_N", types=_NUMBERS)
 def _add_n(e: Builder, op: Op, *terms: Tensor) -> Any:
     return reduce(lambda total, term: e.each("ADD", total, term), terms)
 
 
-@_form("NEG", types=_NUMBERS)
+@form("SUB", types=("int32",))
+def _plus_the_negative(e: Builder, op: Op, a: Tensor, b: Tensor) -> Any:
+    if op.options and op.options.fusedActivationFunction:
+        return None
+    return e.each("ADD", a, e.each("MUL", b, -1) if b.data is None else constant(-b.array))
+
+
+@form("NEG", types=_NUMBERS)
 def _negate(e: Builder, op: Op, x: Tensor) -> Any:
     return e.each("MUL", x, -1)
 
 
-@_form("ABS", types=("int32",))
+@form("ABS", types=("int32",))
 def _absolute(e: Builder, op: Op, x: Tensor) -> Any:
     return e.each("MAXIMUM", x, e.each("MUL", x, -1))
 
 
-@_form("SIGN", types=_NUMBERS)
+@form("SIGN", types=_NUMBERS)
 def _sign(e: Builder, op: Op, x: Tensor) -> Any:
     return e.each("SUB", *(e.cast(e.each(test, x, 0), x.dtype) for test in ("GREATER", "LESS")))
 
 
-@_form("SQUARE", "SQUARED_DIFFERENCE", types=_NUMBERS)
+@form("SQUARE", "SQUARED_DIFFERENCE", types=_NUMBERS)
 def _square(e: Builder, op: Op, *operands: Tensor) -> Any:
     x = e.each("SUB", *operands) if len(operands) == 2 else operands[0]
     return e.each("MUL", x, x)
 
 
-@_form("POW", types=_NUMBERS)
+@form("POW", types=_NUMBERS)
 def _power(e: Builder, op: Op, x: Tensor, exponent: Tensor) -> Any:
     powers = [] if exponent.data is None else np.unique(exponent.array).tolist()
     if len(powers) != 1 or x.shape != op.outputs[0].shape:
@@ -248,7 +208,7 @@ def _power(e: Builder, op: Op, x: Tensor, exponent: Tensor) -> Any:
     return reduce(lambda product, factor: e.each("MUL", product, factor), [x] * int(powers[0]))
 
 
-@_form("DIV", types=("float32",))
+@form("DIV", types=("float32",))
 def _times_reciprocal(e: Builder, op: Op, a: Tensor, b: Tensor) -> Any:
     if op.options.fusedActivationFunction or (a.data is not None and a.size == 1):
         return None
@@ -256,7 +216,7 @@ def _times_reciprocal(e: Builder, op: Op, a: Tensor, b: Tensor) -> Any:
         return e.each("MUL", a, e.each("DIV", 1, b) if b.data is None else 1 / b.array)
 
 
-@_form("FLOOR_DIV", "FLOOR_MOD", types=("int32",))
+@form("FLOOR_DIV", "FLOOR_MOD", types=("int32",))
 def _floored(e: Builder, op: Op, a: Tensor, b: Tensor) -> Any:
     """DIV rounds towards zero."""
     quotient = e.each("DIV", a, b)
@@ -266,12 +226,12 @@ def _floored(e: Builder, op: Op, a: Tensor, b: Tensor) -> Any:
     return e.each("SUB", quotient, excess) if op.name == "FLOOR_DIV" else e.each("ADD", rest, e.each("MUL", excess, b))
 
 
-@_form("RELU_0_TO_1", "RELU_N1_TO_1", types=("float32",))
+@form("RELU_0_TO_1", "RELU_N1_TO_1", types=("float32",))
 def _clip(e: Builder, op: Op, x: Tensor) -> Any:
     return e.each("MINIMUM", e.each("MAXIMUM", x, 0 if op.name == "RELU_0_TO_1" else -1), 1)
 
 
-@_form("GELU", types=("float32",))
+@form("GELU", types=("float32",))
 def _gelu(e: Builder, op: Op, x: Tensor) -> Any:
     square = e.each("MUL", x, x)
     if op.options and op.options.approximate:

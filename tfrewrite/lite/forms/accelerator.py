@@ -1,0 +1,194 @@
+"""Forms of the operators that LiteRT's GPU accelerator refuses, or takes and gets wrong."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from tfrewrite.lite.builder import BINARY, Builder, with_size
+from tfrewrite.lite.forms.registry import form
+from tfrewrite.lite.program import Op, Tensor, constant
+
+_MAX_COMPARED = 2**22
+_SEGMENTS = {"SUM": ("SUM", 0), "PROD": ("REDUCE_PROD", 1), "MAX": ("REDUCE_MAX", "min"), "MIN": ("REDUCE_MIN", "max")}
+
+
+def answers_wrongly(op: Op) -> bool:
+    """Whether the accelerator takes the op, and then gives other values than the CPU."""
+    if op.name == "DYNAMIC_UPDATE_SLICE":
+        return len(op.inputs[0].shape) < 4
+    if op.name in ("PAD", "PADV2"):
+        return len(op.inputs[0].shape) == 3 and op.inputs[0].shape[0] > 1
+    return op.name == "CUMSUM" and bool(op.options.exclusive or op.options.reverse)
+
+
+def lifted(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (1,) * (4 - len(shape)) + shape
+
+
+@form("DYNAMIC_UPDATE_SLICE", static=True)
+def _update_of_four_axes(e: Builder, op: Op, buffer: Tensor, update: Tensor, starts: Tensor) -> Any:
+    if len(buffer.shape) >= 4:
+        return None
+    starts = e.concat([constant([0] * (4 - len(buffer.shape)), starts.dtype), starts], 0)
+    return e.again(op, [*(e.reshape(x, lifted(x.shape)) for x in (buffer, update)), starts], lifted(buffer.shape))
+
+
+@form("PAD", "PADV2")
+def _pad_of_four_axes(e: Builder, op: Op, x: Tensor, widths: Tensor, *filler: Tensor) -> Any:
+    if len(x.shape) >= 4 or widths.data is None or max(each.shape.count(-1) for each in (x, *op.outputs)) > 1:
+        return None
+    widths = constant([[0, 0]] * (4 - len(x.shape)) + widths.array.tolist())
+    return e.again(op, [e.reshape(x, lifted(x.shape)), widths, *filler], lifted(op.outputs[0].shape))
+
+
+@form("CUMSUM", static=True)
+def _plain_sums(e: Builder, op: Op, x: Tensor, place: Tensor) -> Any:
+    if place.data is None or not answers_wrongly(op) or not x.size:
+        return None
+    axis = place.array.item() % len(x.shape)
+    x = e.reverse(x, axis) if op.options.reverse else x
+    if op.options.exclusive:
+        zeros = constant(np.zeros(with_size(x.shape, axis, 1)), x.dtype)
+        x = e.slice(e.concat([zeros, x], axis), axis, 0, x.shape[axis])
+    x = e.op("CUMSUM", [x, constant(axis)], x.like(), schema.CumsumOptionsT())
+    return e.reverse(x, axis) if op.options.reverse else x
+
+
+@form(*BINARY)
+def _with_two_operands(e: Builder, op: Op, a: Tensor, b: Tensor) -> Any:
+    """The accelerator wants two tensors."""
+    if a is not b:
+        return None
+    if op.name in ("MAXIMUM", "MINIMUM", "LOGICAL_AND", "LOGICAL_OR"):
+        return a
+    return None if a.dtype == "bool" else e.again(op, [a, e.each("MUL", a, 1)])
+
+
+@form("GATHER", static=True)
+def _with_a_vector_of_indices(e: Builder, op: Op, x: Tensor, indices: Tensor) -> Any:
+    axis, batch = op.options.axis % len(x.shape), op.options.batchDims % max(len(indices.shape), 1)
+    if batch and batch == axis and indices.dtype == "int32":
+        count = math.prod(x.shape[:batch])
+        offsets = np.arange(count).reshape(x.shape[:batch] + (1,) * (len(indices.shape) - batch)) * x.shape[axis]
+        x, indices = e.reshape(x, [count * x.shape[axis], *x.shape[axis + 1 :]]), e.each("ADD", indices, offsets)
+        axis = 0
+    elif batch or len(indices.shape) == 1:
+        return None
+    return e.reshape(e.gather(x, e.reshape(indices, [indices.size]), axis), op.outputs[0].shape)
+
+
+@form("GATHER_ND", static=True)
+def _as_gather(e: Builder, op: Op, x: Tensor, indices: Tensor) -> Any:
+    rows = e.reshape(x, [math.prod(x.shape[: indices.shape[-1]]), math.prod(x.shape[indices.shape[-1] :])])
+    return e.reshape(e.gather(rows, _raveled(e, indices, x.shape), 0), op.outputs[0].shape)
+
+
+def _raveled(e: Builder, indices: Tensor, shape: tuple[int, ...]) -> Tensor:
+    depth = indices.shape[-1]
+    rows = e.reshape(indices, [indices.size // depth, depth])
+    strides = [math.prod(shape[axis + 1 : depth]) for axis in range(depth)]
+    if rows.data is not None:
+        return constant(rows.array @ strides)
+    return e.reshape(e.reduce("SUM", e.each("MUL", rows, strides), 1) if depth > 1 else rows, rows.shape[:1])
+
+
+@form("STRIDED_SLICE", static=True)
+def _as_slice_or_gather(e: Builder, op: Op, x: Tensor, *bounds: Tensor) -> Any:
+    masks = op.options
+    if any(each.data is None for each in bounds) or masks.ellipsisMask or masks.newAxisMask or masks.offset:
+        return None
+    for axis, (begin, end, step) in enumerate(zip(*(each.array.tolist() for each in bounds))):
+        begin, end = (None if mask >> axis & 1 else at for at, mask in ((begin, masks.beginMask), (end, masks.endMask)))
+        kept = (
+            range(x.shape[axis])[begin:][:1]
+            if masks.shrinkAxisMask >> axis & 1
+            else range(x.shape[axis])[begin:end:step]
+        )
+        if kept.step != 1 and len(kept) > 1:
+            x = e.gather(x, constant(kept), axis)
+        elif len(kept) != x.shape[axis]:
+            x = e.slice(x, axis, kept.start, len(kept))
+    return e.reshape(x, op.outputs[0].shape)
+
+
+@form("SLICE", static=True)
+def _at_run_time(e: Builder, op: Op, x: Tensor, begin: Tensor, _: Tensor) -> Any:
+    if begin.data is not None:
+        return None
+    for axis, size in enumerate(op.outputs[0].shape):
+        if size != x.shape[axis]:
+            x = e.gather(x, e.each("ADD", e.slice(begin, 0, axis, 1), np.arange(size)), axis)
+    return x
+
+
+@form("BROADCAST_TO", static=True)
+def _as_tile(e: Builder, op: Op, x: Tensor, _: Tensor) -> Any:
+    shape = op.outputs[0].shape
+    if x.data is not None:
+        spread = x.like(shape)
+        spread.data = constant(np.broadcast_to(x.array, shape), x.dtype).data
+        return spread
+    x = e.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+    return x if x.shape == shape else e.op("TILE", [x, constant(np.floor_divide(shape, x.shape))], x.like(shape))
+
+
+@form("BATCH_MATMUL", static=True, types=("float32",))
+def _with_the_constant_as_weights(e: Builder, op: Op, left: Tensor, right: Tensor) -> Any:
+    """C @ x is the transpose of x' @ C'."""
+    weights, x = (left, right) if left.data is not None else (right, left)
+    if weights.data is None or weights.size != math.prod(weights.shape[-2:]) or weights.dtype != "float32":
+        return None
+    swap = [*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2]
+    matrix = weights.array.reshape(weights.shape[-2:])
+    if weights is left:
+        matrix, x = matrix.T if op.options.adjX else matrix, x if op.options.adjY else e.transpose(x, swap)
+    else:
+        matrix, x = matrix if op.options.adjY else matrix.T, e.transpose(x, swap) if op.options.adjX else x
+    rows = e.reshape(x, [x.size // x.shape[-1], x.shape[-1]])
+    made = rows.like([rows.shape[0], len(matrix)])
+    e.op("FULLY_CONNECTED", [rows, constant(matrix, "float32"), None], made, schema.FullyConnectedOptionsT())
+    made = e.reshape(made, [*x.shape[:-1], len(matrix)])
+    return e.reshape(e.transpose(made, swap) if weights is left else made, op.outputs[0].shape)
+
+
+@form("LOG_SOFTMAX", static=True, types=("float32",))
+def _log_softmax(e: Builder, op: Op, x: Tensor) -> Any:
+    shifted = e.each("SUB", x, e.reduce("REDUCE_MAX", x, -1))
+    return e.each("SUB", shifted, e.each("LOG", e.reduce("SUM", e.each("EXP", shifted), -1)))
+
+
+@form("L2_NORMALIZATION", static=True, types=("float32",))
+def _l2_normalization(e: Builder, op: Op, x: Tensor) -> Any:
+    return e.each("DIV", x, e.each("MAXIMUM", e.each("SQRT", e.reduce("SUM", e.each("MUL", x, x), -1)), 1e-6))
+
+
+@form("ARG_MIN")
+def _as_arg_max(e: Builder, op: Op, x: Tensor, axis: Tensor) -> Any:
+    if x.dtype not in ("float32", "int32"):
+        return None
+    options = schema.ArgMaxOptionsT(op.options.outputType)
+    return e.op("ARG_MAX", [e.each("SUB", -(x.dtype == "int32"), x), axis], op.outputs[0].like(), options)
+
+
+@form("REDUCE_ALL", static=True)
+def _all(e: Builder, op: Op, x: Tensor, axes: Tensor) -> Any:
+    return e.each("LOGICAL_NOT", e.op("REDUCE_ANY", [e.each("LOGICAL_NOT", x), axes], op.outputs[0].like(), op.options))
+
+
+@form(*(f"UNSORTED_SEGMENT_{kind}" for kind in _SEGMENTS), "SCATTER_ND", static=True, types=("float32", "int32"))
+def _by_comparing_each_pair(e: Builder, op: Op, *inputs: Tensor) -> Any:
+    shape, is_scatter = op.outputs[0].shape, op.name == "SCATTER_ND"
+    data, ids = (inputs[1], _raveled(e, inputs[0], shape)) if is_scatter else inputs[:2]
+    count = math.prod(shape[: inputs[0].shape[-1] if is_scatter else 1])
+    if not data.size or count * data.size > _MAX_COMPARED:
+        return None
+    name, filler = _SEGMENTS["SUM" if is_scatter else op.name.rpartition("_")[2]]
+    limits: Any = np.finfo(data.dtype) if data.dtype == "float32" else np.iinfo(data.dtype)
+    is_own = e.each("EQUAL", e.reshape(ids, [1, ids.size, 1]), np.arange(count).reshape(-1, 1, 1))
+    rows = e.reshape(data, [1, ids.size, data.size // ids.size])
+    chosen = e.each("SELECT_V2", is_own, rows, getattr(limits, filler) if isinstance(filler, str) else filler)
+    return e.reshape(e.reduce(name, chosen, 1), shape)

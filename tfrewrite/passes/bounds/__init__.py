@@ -1,0 +1,1 @@
+"""Fixed shapes and narrow integers, for the targets that have no others."""
