@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tfrewrite.lite.program import Op, Tensor, constant
@@ -65,7 +66,7 @@ class Builder:
 
     def cast(self, x: Tensor, dtype: str) -> Tensor:
         """Of quantized numbers it takes the integers, whatever they stand for."""
-        return self.op("CAST", [x], x.like(dtype=dtype))
+        return self.op("CAST", [x], x.like(dtype=dtype)) if x.data is None else constant(x.array, dtype)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         if x.shape == tuple(shape):
@@ -74,7 +75,12 @@ class Builder:
         reshaped.data = x.data
         return reshaped if x.data is not None else self.op("RESHAPE", [x, constant(shape)], reshaped)
 
-    def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def broadcast(self, x: Tensor, shape: Sequence[int], folds: bool = False) -> Tensor:
+        """With `folds` a constant is written out, which makes the file larger."""
+        if folds and x.data is not None:
+            spread = x.like(shape)
+            spread.data = constant(np.broadcast_to(x.array, shape), x.dtype).data
+            return spread
         return self.op("BROADCAST_TO", [x, constant(shape)], x.like(shape))
 
     def slice(self, x: Tensor, axis: int, start: int | Tensor, size: int) -> Tensor:

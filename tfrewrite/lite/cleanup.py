@@ -50,7 +50,7 @@ def fold_reshapes(program: Program) -> None:
             sources[op.outputs[0]] = op.inputs[0]
         needed, kept = set(graph.outputs), []
         for op in reversed(graph.ops):
-            if op.name not in _RESHAPES or op.outputs[0] in needed:
+            if op.name not in (*_RESHAPES, "CAST") or op.outputs[0] in needed:
                 kept.append(op)
                 needed.update(op.inputs)
         graph.ops = kept[::-1]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfrewrite.lite import cleanup, forms, versions
-from tfrewrite.lite.builder import BINARY, UNARY, Builder
+from tfrewrite.lite.builder import BINARY, COMPARISONS, UNARY, Builder
 from tfrewrite.lite.forms.accelerator import answers_wrongly, lifted
 from tfrewrite.lite.program import Graph, Op, Program, Tensor, constant
 from tfrewrite.lite.quantize import masks
@@ -21,6 +21,7 @@ _SIZED_BEFORE_THE_RUN = (UNARY | BINARY) | words(
     CONCATENATION PACK SELECT_V2"""
 )
 """Their kernels never mark an output as dynamic."""
+_ON_THE_WAY = ("ADD", "SELECT_V2", "SELECT", "RESHAPE", "TRANSPOSE")
 _LARGEST_HALF = 65504
 _MASK, _MASKED_SCORE = 6e4, -3e4
 
@@ -57,7 +58,10 @@ def avoid_gpu_faults(program: Program, goal: Goal) -> None:
         cleanup.unshare_graphs(program)
         for graph in program.graphs:
             graph.ops = [each for op in graph.ops for each in _with_lifted_buffers(program, op)]
-    forms.replace_lacking(program, lambda op: answers_wrongly(op) and not op.outputs[0].quantization)
+    # Only the fault of PAD was seen in a file with open sizes, most of which do not compile for the GPU at all.
+    forms.replace_lacking(
+        program, lambda op: (is_fixed or "PAD" in op.name) and answers_wrongly(op) and not op.outputs[0].quantization
+    )
     cleanup.fold_reshapes(program)
 
 
@@ -106,6 +110,30 @@ def keep_masks_finite(program: Program, goal: Goal) -> None:
                 e = Builder(softmax.outputs[0].name)
                 softmax.inputs[0] = e.each("MAXIMUM", softmax.inputs[0], _MASKED_SCORE)
                 graph.ops.insert(graph.ops.index(softmax), *e.ops)
+
+
+def keep_ids_whole(program: Program, goal: Goal) -> None:
+    """Keras casts ids to floats and back before a lookup, and fp16 has no odd number above 2,048.
+
+    Before: Gather(table, Cast[int32](Cast[float32](ids)))
+    After:  Gather(table, ids)
+    """
+    for graph in program.graphs:
+        casts = {op.outputs[0]: op.inputs[0] for op in graph.ops if op.name == "CAST"}
+        for result, middle in casts.items():
+            is_round_trip = middle in casts and casts[middle].dtype == result.dtype == "int32"
+            if is_round_trip and middle.dtype == "float32" and _is_only_looked_up(result, graph):
+                for op in graph.ops:
+                    op.inputs = [casts[middle] if each is result else each for each in op.inputs]
+
+
+def _is_only_looked_up(ids: Tensor, graph: Graph) -> bool:
+    """An id that float32 would round lies outside any table, so it makes no difference."""
+    return ids not in graph.outputs and all(
+        op.name in ("GATHER", *COMPARISONS) or (op.name in _ON_THE_WAY and _is_only_looked_up(op.outputs[0], graph))
+        for op in graph.ops
+        if ids in op.inputs
+    )
 
 
 def _overflows(tensor: Tensor) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,24 @@ def compile_for_gpu(file: Path, seconds: float) -> Reply:
     return ask("the GPU accelerator", _compile, file, seconds=seconds)
 
 
-def _compile(file: Path) -> Reply:
+def _compile(file: Path) -> Iterator[Reply]:
+    """Where the whole fails, the accelerator names no op, so each kind is compiled alone."""
+    yield (reply := _compile_whole(file))
+    alone = {
+        (op.name, *((t.dtype, t.shape, t.data is None) for t in op.tensors)): op for op in flatbuffer.read(file).ops()
+    }
+    for op in alone.values() if reply.stopped else ():
+        inputs = [each for each in dict.fromkeys(op.inputs) if each and each.data is None]
+        with scratch.folder() as folder:
+            if _compile_whole(
+                flatbuffer.write(Program([Graph(inputs, op.outputs, [op])]), Path(folder, "op.tflite"))
+            ).stopped:
+                operands = ", ".join(f"{each.dtype}{list(each.shape)}" for each in op.inputs if each)
+                yield Reply((op.complaint(Cause.UNDELEGATED, f"the GPU cannot compile {op.name}({operands})"),))
+                return
+
+
+def _compile_whole(file: Path) -> Reply:
     with messages.standard_error() as log:
         try:
             delegation = Delegation(*litert_c_api.delegation(file))

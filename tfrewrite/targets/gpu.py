@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfrewrite.lite import flatbuffer, for_apps, kernels
 from tfrewrite.lite.builder import BINARY
-from tfrewrite.lite.forms.accelerator import answers_wrongly
+from tfrewrite.lite.forms.accelerator import answers_wrongly, broadcasts_a_choice, has_scalars
 from tfrewrite.lite.program import Op
 from tfrewrite.passes.litert import WORKAROUND_PASSES, approximations
 from tfrewrite.report.findings import Delegation
@@ -30,10 +30,10 @@ _WITHOUT_DRIVER = (
 _BY_TYPES = {
     "float32": """AVERAGE_POOL_2D BATCH_MATMUL CEIL CONV_2D COS DEPTHWISE_CONV_2D DEPTH_TO_SPACE ELU EXP FLOOR
         FULLY_CONNECTED GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD POW PRELU RELU RELU6
-        RELU_0_TO_1 RELU_N1_TO_1 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR ROUND RSQRT SIN SOFTMAX SPACE_TO_DEPTH SQRT
-        SQUARE SQUARED_DIFFERENCE TANH TOPK_V2 TRANSPOSE_CONV ATAN2 SIGN""",
-    "float32 int32": """ABS ADD ARG_MAX CUMSUM DIV DYNAMIC_UPDATE_SLICE EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL
-        LESS LESS_EQUAL MAXIMUM MINIMUM MUL NEG NOT_EQUAL PAD PADV2 REDUCE_MAX REDUCE_MIN REDUCE_PROD SELECT_V2
+        RELU_N1_TO_1 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR ROUND RSQRT SIN SOFTMAX SPACE_TO_DEPTH SQRT
+        SQUARE SQUARED_DIFFERENCE TANH TOPK_V2 TRANSPOSE_CONV ATAN2 SIGN CUMSUM DYNAMIC_UPDATE_SLICE PAD PADV2""",
+    "float32 int32": """ABS ADD ARG_MAX DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL
+        LESS LESS_EQUAL MAXIMUM MINIMUM MUL NEG NOT_EQUAL REDUCE_MAX REDUCE_MIN REDUCE_PROD SELECT_V2
         SUB SUM""",
     "float32 int32 bool": "CAST CONCATENATION GATHER RESHAPE REVERSE_V2 SLICE SPLIT SPLIT_V TILE TRANSPOSE",
     "bool": "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ANY",
@@ -54,6 +54,12 @@ def _limit(op: Op) -> str | None:
         return f"gets this {op.name} wrong"
     if op.name in BINARY and op.inputs[0] is op.inputs[1] and op.name not in ("ADD", "MUL"):
         return f"has no {op.name} of a tensor with itself"
+    if op.name in (*BINARY, "SELECT_V2") and has_scalars(op):
+        return f"has no {op.name} of scalars"
+    if op.name == "SELECT_V2" and (broadcasts_a_choice(op) or op.inputs[0].data is not None):
+        return "has SELECT_V2 for choices of the result's shape only"
+    if op.name == "TILE" and op.inputs[0].dtype == "bool":
+        return "has no TILE for bool"
     if op.name == "GATHER" and (op.options.batchDims or len(op.inputs[1].shape) != 1):
         return "has GATHER for a vector of indices only"
     if op.name in ("PAD", "PADV2") and len(op.inputs[0].shape) != 4:
@@ -122,7 +128,7 @@ TARGET = Target(
     ),
     rules=LITERT_RULES - approximations.RULES,
     passes=WORKAROUND_PASSES,
-    lowerings=(for_apps.keep_masks_finite, for_apps.own_output_tensors),
+    lowerings=(for_apps.keep_masks_finite, for_apps.keep_ids_whole, for_apps.own_output_tensors),
     runner=runner,
     half_precision_runner=half_precision_runner,
 )

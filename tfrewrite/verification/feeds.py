@@ -167,7 +167,7 @@ class Generator:
         for name, override in plan.overrides:
             arrays[name] = _overridden(arrays[name], override)
         is_short = any(plan.size(slot) < self.solver.least(slot) for slot in self.slots(plan))
-        is_extreme = any(override.kind in _RANGES for _, override in plan.overrides)
+        is_extreme = any(kind in _RANGES or (kind == "shifted" and abs(by) > 4) for _, (kind, by) in plan.overrides)
         return Feed(self.key, arrays, is_marginal=is_short, is_extreme=is_extreme)
 
     def _values(self, plan: Plan, name: str, style: int, data: tuple[int, ...]) -> np.ndarray:

@@ -151,6 +151,8 @@ class _Judge:
         key = (feed.signature, name)
         if not got.size and not wanted.size and self._is_below_limit(run):
             return Difference()
+        if feed.is_extreme and key in self._reference.character.ranked_outputs and wanted.any():
+            return Difference()  # which of several scores of 1.0 wins is a matter of the last bit
         if self._is_random(run, name):
             self._judgement.random.add(key)
             return randomness.compare_to_samples(got, self._samples(run, key), self._pool(key))

@@ -21,6 +21,7 @@ _MAX_THRESHOLDS = 8
 _NO_STATE = (*traits.READ_VARIABLES, *traits.VARIABLES, "Assert", "Print", "PrintV2", "CheckNumerics", "XlaCallModule")
 _LOCAL_STATE = ("TensorArray", "Stack", "HashTable", "LookupTableFind", "LookupTableSize")
 _SELECTING = ("Where", "NonMaxSuppression", "CombinedNonMaxSuppression", "DynamicPartition", "CTC")
+_SATURATING = ("Sigmoid", "Tanh", "Softmax", "Exp", "Erf", "Softsign", "XlaCallModule")
 _CHOOSING = ("ArgMax", "ArgMin", "TopKV2", "Multinomial", "StatelessMultinomial")
 
 
@@ -62,6 +63,8 @@ class Character:
     random_outputs: frozenset[tuple[str, str]]
     decoded_outputs: frozenset[tuple[str, str]]
     """Those that follow from choices that a loop makes one after another."""
+    ranked_outputs: frozenset[tuple[str, str]]
+    """Those that follow from the order of scores which may saturate, and then tie."""
 
 
 def character(module: Module) -> Character:
@@ -73,6 +76,9 @@ def character(module: Module) -> Character:
     def decodes(node: Node) -> bool:
         return node.op.startswith("CTC") or (node.op in _CHOOSING and (node in in_frames or _is_in_loop(node)))
 
+    def ranks(node: Node) -> bool:
+        return node.op in _CHOOSING or "NonMaxSuppression" in node.op or node.op.startswith("CTC")
+
     effects = (node for node in nodes if not node.bodies and calls.has_effects(node, harmless=_NO_STATE))
     return Character(
         has_state=any(not is_random(node) and not node.op.startswith(_LOCAL_STATE) for node in effects),
@@ -83,6 +89,9 @@ def character(module: Module) -> Character:
         random_op=next((f"{node.op} {node.origin}" for node in nodes if is_random(node)), None),
         random_outputs=outputs_affected_by(module, is_random),
         decoded_outputs=outputs_affected_by(module, decodes),
+        ranked_outputs=outputs_affected_by(module, ranks)
+        if any(node.op in _SATURATING for node in nodes)
+        else frozenset(),
     )
 
 

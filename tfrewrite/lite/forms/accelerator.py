@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tfrewrite.lite.builder import BINARY, Builder, with_size
+from tfrewrite.lite.builder import BINARY, COMPARISONS, UNARY, Builder, with_size
 from tfrewrite.lite.forms.registry import form
 from tfrewrite.lite.program import Op, Tensor, constant
 
 _MAX_COMPARED = 2**22
+_MIRRORED = {"LESS": "GREATER", "GREATER": "LESS", "LESS_EQUAL": "GREATER_EQUAL", "GREATER_EQUAL": "LESS_EQUAL"}
 _SEGMENTS = {"SUM": ("SUM", 0), "PROD": ("REDUCE_PROD", 1), "MAX": ("REDUCE_MAX", "min"), "MIN": ("REDUCE_MIN", "max")}
 
 
@@ -21,8 +22,21 @@ def answers_wrongly(op: Op) -> bool:
     if op.name == "DYNAMIC_UPDATE_SLICE":
         return len(op.inputs[0].shape) < 4
     if op.name in ("PAD", "PADV2"):
-        return len(op.inputs[0].shape) == 3 and op.inputs[0].shape[0] > 1
+        return len(op.inputs[0].shape) == 3 and op.inputs[0].shape[0] > 1 and op.inputs[0].dtype != "int32"
+    if op.name in BINARY:
+        return _misreads_its_constant(op)
     return op.name == "CUMSUM" and bool(op.options.exclusive or op.options.reverse)
+
+
+def _misreads_its_constant(op: Op) -> bool:
+    varying, fixed = sorted(op.inputs, key=lambda each: each.data is not None)
+    if fixed.data is None or varying.data is not None or not op.outputs[0].is_static or fixed.quantization:
+        return False
+    if fixed.size == 1:  # it passes through a float
+        return fixed.dtype == "int32" and varying.size > 1 and abs(fixed.array.item()) > 2**24
+    if fixed.dtype == "bool" or (fixed.dtype == "int32" and len(fixed.shape) == 1):
+        return True
+    return varying.size != op.outputs[0].size or (op.name in COMPARISONS and fixed is op.inputs[0])
 
 
 def lifted(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,10 +53,89 @@ def _update_of_four_axes(e: Builder, op: Op, buffer: Tensor, update: Tensor, sta
 
 @form("PAD", "PADV2")
 def _pad_of_four_axes(e: Builder, op: Op, x: Tensor, widths: Tensor, *filler: Tensor) -> Any:
-    if len(x.shape) >= 4 or widths.data is None or max(each.shape.count(-1) for each in (x, *op.outputs)) > 1:
+    has_one_open_axis = all(each.shape.count(-1) < 2 for each in (x, *op.outputs))
+    if len(x.shape) >= 4 or widths.data is None or not has_one_open_axis or x.dtype == "int32":
         return None
     widths = constant([[0, 0]] * (4 - len(x.shape)) + widths.array.tolist())
     return e.again(op, [e.reshape(x, lifted(x.shape)), widths, *filler], lifted(op.outputs[0].shape))
+
+
+@form("PAD", "PADV2", static=True, types=("int32",))
+def _as_concatenation(e: Builder, op: Op, x: Tensor, widths: Tensor, filler: Tensor | None = None) -> Any:
+    if widths.data is None or (filler and filler.data is None):
+        return None
+    for axis, amounts in enumerate(widths.array.tolist()):
+        sides = [constant(np.full(with_size(x.shape, axis, n), filler.array if filler else 0)) for n in amounts]
+        x = e.concat([each for each in (sides[0], x, sides[1]) if each.size], axis)
+    return x
+
+
+@form("CUMSUM", static=True, types=("int32",))
+def _by_doubling(e: Builder, op: Op, x: Tensor, place: Tensor) -> Any:
+    if place.data is None or answers_wrongly(op):
+        return None
+    size = x.shape[axis := place.array.item() % len(x.shape)]
+    for shift in (2**power for power in range((size - 1).bit_length())):
+        zeros = constant(np.zeros(with_size(x.shape, axis, shift)))
+        x = e.each("ADD", x, e.concat([zeros, e.slice(x, axis, 0, size - shift)], axis))
+    return x
+
+
+@form(*BINARY, static=True)
+def _with_a_readable_constant(e: Builder, op: Op, *operands: Tensor) -> Any:
+    """It stands on the right, has two axes or more, and needs no broadcast of the other operand."""
+    if not _misreads_its_constant(op):
+        return None
+    shape = (1,) * (2 - len(op.outputs[0].shape)) + op.outputs[0].shape
+    a, b = (e.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in operands)
+    a, b = (
+        e.broadcast(x, shape, folds=True) if x.shape != shape and (x.data is None or x.size == 1) else x for x in (a, b)
+    )
+    if a.dtype == "bool":
+        fixed, varying = (a, b) if a.data is not None else (b, a)
+        numbers = e.cast(varying, "int32"), constant(fixed.array)
+        if op.name in COMPARISONS:
+            return e.each(op.name, *numbers)
+        return e.each("GREATER", e.each("ADD", *numbers), op.name == "LOGICAL_AND")
+    if op.name in COMPARISONS and a.data is not None:
+        return e.each(_MIRRORED.get(op.name, op.name), b, a)
+    return e.again(op, [a, b], shape)
+
+
+@form(*BINARY, *UNARY, "SELECT_V2", static=True)
+def _without_scalars(e: Builder, op: Op, *inputs: Tensor) -> Any:
+    if not has_scalars(op):
+        return None
+    shape = op.outputs[0].shape or (1,)
+    return e.again(op, [e.reshape(x, [1] * len(shape)) if _is_refused_scalar(op, x) else x for x in inputs], shape)
+
+
+def _is_refused_scalar(op: Op, x: Tensor) -> bool:
+    return not x.shape and (x.data is None or (op.name == "SUB" and x is op.inputs[0]))
+
+
+def has_scalars(op: Op) -> bool:
+    return any(_is_refused_scalar(op, each) for each in op.tensors)
+
+
+@form("SELECT_V2", static=True)
+def _with_whole_choices(e: Builder, op: Op, condition: Tensor, *choices: Tensor) -> Any:
+    shape = op.outputs[0].shape
+    if condition.data is not None and len(np.unique(condition.array)) == 1:
+        chosen = choices[not condition.array.all()]
+        return chosen if chosen.shape == shape else e.broadcast(chosen, shape)
+    if not broadcasts_a_choice(op):
+        return None
+    spread = (
+        x if x.shape == shape or (x.data is not None and not x.shape) else e.broadcast(x, shape, True) for x in choices
+    )
+    return e.again(op, [e.reshape(condition, (1,) * (len(shape) - len(condition.shape)) + condition.shape), *spread])
+
+
+def broadcasts_a_choice(select: Op) -> bool:
+    """Only a constant scalar may be. The condition may, if it has all axes."""
+    (condition, *choices), shape = select.inputs, select.outputs[0].shape
+    return len(condition.shape) != len(shape) or any(x.shape != shape and (x.data is None or x.shape) for x in choices)
 
 
 @form("CUMSUM", static=True)
@@ -129,10 +222,10 @@ def _at_run_time(e: Builder, op: Op, x: Tensor, begin: Tensor, _: Tensor) -> Any
 def _as_tile(e: Builder, op: Op, x: Tensor, _: Tensor) -> Any:
     shape = op.outputs[0].shape
     if x.data is not None:
-        spread = x.like(shape)
-        spread.data = constant(np.broadcast_to(x.array, shape), x.dtype).data
-        return spread
+        return e.broadcast(x, shape, folds=True)
     x = e.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+    if x.dtype == "bool" and x.shape != shape:
+        return e.each("GREATER", e.broadcast(e.cast(x, "int32"), shape), 0)
     return x if x.shape == shape else e.op("TILE", [x, constant(np.floor_divide(shape, x.shape))], x.like(shape))
 
 
@@ -192,3 +285,18 @@ def _by_comparing_each_pair(e: Builder, op: Op, *inputs: Tensor) -> Any:
     rows = e.reshape(data, [1, ids.size, data.size // ids.size])
     chosen = e.each("SELECT_V2", is_own, rows, getattr(limits, filler) if isinstance(filler, str) else filler)
     return e.reshape(e.reduce(name, chosen, 1), shape)
+
+
+@form("DYNAMIC_UPDATE_SLICE", static=True, types=("int32",))
+def _as_select(e: Builder, op: Op, buffer: Tensor, update: Tensor, starts: Tensor) -> Any:
+    """Each place looks up the entry of the update that would land on it."""
+    is_covered = None
+    for axis in (axis for axis, size in enumerate(buffer.shape) if size != update.shape[axis]):
+        size, own = buffer.shape[axis], update.shape[axis]
+        start = e.each("MINIMUM", e.each("MAXIMUM", e.slice(starts, 0, axis, 1), 0), size - own)
+        places = e.each("ADD", e.each("MUL", start, -1), np.arange(size))
+        nearest = e.each("MINIMUM", e.each("MAXIMUM", places, 0), own - 1)
+        update = e.gather(update, nearest, axis)
+        is_inside = e.reshape(e.each("EQUAL", places, nearest), with_size([1] * len(buffer.shape), axis, size))
+        is_covered = e.each("LOGICAL_AND", is_covered, is_inside) if is_covered else is_inside
+    return e.each("SELECT_V2", is_covered, update, buffer) if is_covered else update

@@ -39,8 +39,10 @@ def _elementwise(e: Builder, op: Op, *inputs: Tensor) -> Any:
     shape, inputs = op.outputs[0].shape, inputs[:1] if op.name == "BROADCAST_TO" else inputs
     shapes = [(1,) * (len(shape) - len(each.shape)) + each.shape for each in inputs]
     groups = _groups(shape, [tuple(each[axis] == 1 for each in shapes) for axis in range(len(shape))])
-    if not _is_high(op) or len(groups) > MAX_RANK:
+    if not _is_high(op) or (len(groups) > MAX_RANK and op.name == "BROADCAST_TO"):
         return None
+    if len(groups) > MAX_RANK:
+        return e.again(op, [x if x.shape == shape or x.size == 1 else e.broadcast(x, shape) for x in inputs])
     operands = [e.reshape(x, _merged(own, groups)) for x, own in zip(inputs, shapes)]
     operands += [constant(_merged(shape, groups))] * (op.name == "BROADCAST_TO")
     return e.again(op, operands, _merged(shape, groups))

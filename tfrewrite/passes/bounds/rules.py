@@ -109,7 +109,8 @@ def reduction(p: Padder, node: Node, x: Padded, axes: Padded) -> Padded:
     value, keeps = p.filled(x, filler, chosen), node.attr("keep_dims")
     if node.op == "Mean":
         total = p.b.op("Sum", value, axes.value, keep_dims=keeps)
-        result = total / p.b.cast(p.b.product(x.counts[axis] for axis in chosen), total.dtype)
+        count = p.b.cast(p.b.product(x.counts[axis] for axis in chosen), total.dtype)
+        result = total / count if total.dtype.is_floating else p.b.op("Div", total, p.b.maximum(count, 1))
     else:
         (result,) = _again(p, node, value)
     return Padded(result, tuple(1 if a in chosen else n for a, n in enumerate(x.counts) if keeps or a not in chosen))

@@ -106,7 +106,8 @@ def _conjugate(b: RepairBuilder, x: Parts) -> Parts:
 
 def _scaled(b: RepairBuilder, x: Parts) -> tuple[Value, Parts, Value]:
     """A scale, x over it, and the squared magnitude of that, which neither overflows nor vanishes."""
-    scale = b.clip(b.maximum(b.abs(x.real), b.abs(x.imag)), 1e-30, 1e30)
+    least = 1e-30 if b.context.can.has("COMPLEX_ABS") else 2**-14  # a GPU computes in fp16, where less is 0
+    scale = b.clip(b.maximum(b.abs(x.real), b.abs(x.imag)), least, 1e30)
     unit = Parts(x.real / scale, x.imag / scale)
     return scale, unit, b.square(unit.real) + b.square(unit.imag)
 
