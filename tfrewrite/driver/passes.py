@@ -46,6 +46,8 @@ from tfrewrite.passes.repairs.repairer import guard, repair, repair_before_lists
 from tfrewrite.passes.repairs.rules.complex_values import inline_complex_calls
 from tfrewrite.passes.rule import RuleSet
 from tfrewrite.passes.runner import run_passes
+from tfrewrite.passes.speed.attention import simplify_attention
+from tfrewrite.passes.speed.shared_shapes import inline_layers, share_shapes
 from tfrewrite.passes.stablehlo import refine_modules
 from tfrewrite.passes.streaming.stage import stream
 from tfrewrite.passes.text.stage import lower_text
@@ -65,6 +67,10 @@ def _optimizes(context: Context) -> bool:
 
 def _repairs(context: Context) -> bool:
     return bool(context.rules)
+
+
+def _speeds_up(context: Context) -> bool:
+    return _optimizes(context) and _repairs(context)
 
 
 def _streams(context: Context) -> bool:
@@ -116,6 +122,8 @@ PASSES = (
     Pass(read_caches, when=_optimizes, needs_facts=False),
     Pass(lower_lists),
     Pass(inline_complex_calls, when=_repairs),
+    Pass(inline_layers, when=_speeds_up),
+    Pass(simplify_attention, when=_speeds_up),
     Pass(repair, when=_repairs),
     Pass(guard, when=lambda context: context.minds_float_edges),
     Pass(release_tables, when=_repairs, needs_facts=False),
@@ -129,6 +137,7 @@ PASSES = (
     Pass(fold_empty_tensors, when=_repairs),
     Pass(pad_empty_tensors, when=_repairs),
     Pass(guard_empty_operands, when=_repairs),
+    Pass(share_shapes, when=_speeds_up),
     Pass(repair_last, when=_repairs),
 )
 """The target's own passes follow."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -166,15 +167,19 @@ class SizeRules:
             dims[1:] = [dims[1] * node.attr("block_size"), dims[2] * node.attr("block_size")]
         elif op in ("SpaceToBatchND", "BatchToSpaceND"):
             return self._with_blocks(node, dims)
-        elif (
-            op == "Einsum"
-            and dims[0].terms
-            and node.attr("equation").partition("->")[2][:1] == node.attr("equation")[0]
-        ):
-            return dims[:1] if node.attr("equation")[0] != "." or len(dims) == value.rank else ()
+        elif op == "Einsum":
+            return self._einsum(node, value.rank or 0)
         elif op not in ("BiasAdd", "ReverseSequence", "XlaDynamicUpdateSlice", "MatrixSetDiag", "ClipByValue"):
             return self.dims[inputs[1]] if op == "Select" else ()
         return dims
+
+    def _einsum(self, node: Node, rank: int) -> list[Formula]:
+        terms, _, result = node.attr("equation").partition("->")
+        sizes = defaultdict(list)
+        for term, operand in zip(terms.split(","), node.inputs):
+            for label, dim in zip(einsum_labels(term, len(self.dims[operand])), self.dims[operand]):
+                sizes[label].append(dim)
+        return [formulas.broadcast(sizes[label]) for label in einsum_labels(result, rank)]
 
     def _exact_dims(self, value: Value) -> Dims:
         """What a Fill was asked for, without the bound at 0, so that `n + (limit - n)` comes to `limit`."""
@@ -208,6 +213,12 @@ class SizeRules:
                 is_suffix = isinstance(cut.start, int) and cut.start < 0 and cut.stop is None and cut.step == 1
                 found[cut.result_axis] = minimum(dim, of(-cut.start)) if is_suffix else _count(start, stop, cut.step)
         return found
+
+
+def einsum_labels(term: str, rank: int) -> list[str | int]:
+    """One for each axis. Those of an ellipsis are numbered from its end."""
+    before, dots, behind = term.partition("...")
+    return [*before, *range(len(before) + len(behind) - rank if dots else 0, 0), *behind]
 
 
 def _place(bound: Any, dim: Formula, default: Formula) -> Formula | None:

@@ -6,6 +6,7 @@ import math
 
 import tensorflow as tf
 
+from tfrewrite.ir.analysis.size_rules import einsum_labels
 from tfrewrite.ir.graph import Node
 from tfrewrite.ops import Tensor
 from tfrewrite.ops.shapes import sizes
@@ -29,11 +30,6 @@ def _needs_repair(node: Node) -> bool:
     is_plain &= bool(left - result and left - right and right - left)  # a sum, rows and columns
     shapes = [x.shape for x in (*node.inputs, *node.outputs)]
     return not is_plain or any(not s or len(s) > _MAX_PRODUCT_RANK or None in s[1:] for s in shapes)
-
-
-def _labels(term: str, rank: int) -> Labels:
-    before, dots, behind = term.partition("...")
-    return [*before, *range(len(before) + len(behind) - rank if dots else 0, 0), *behind]
 
 
 def _arranged(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
@@ -69,9 +65,9 @@ def einsum(operands: list[Tensor], *, equation: str) -> Tensor:
     if any(x.shape.rank is None for x in operands):
         raise Declined("the rank of its input is unknown")
     terms, _, result = equation.partition("->")
-    given = [_labels(term, x.shape.rank) for term, x in zip(terms.split(","), operands, strict=True)]
+    given = [einsum_labels(term, x.shape.rank) for term, x in zip(terms.split(","), operands, strict=True)]
     spread = max(sum(isinstance(label, int) for label in labels) for labels in given)
-    wanted = _labels(result, len(result.replace("...", "")) + spread)
+    wanted = einsum_labels(result, len(result.replace("...", "")) + spread)
     if len(set(wanted)) < len(wanted):
         raise Declined("a label repeats in its result")
     if len(operands) == 1:
