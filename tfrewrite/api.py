@@ -60,8 +60,7 @@ class Result:
     def _outcome(self, plan: Plan) -> Outcome:
         is_verified = verification.is_worth_running(plan, self._candidate, self._build)
         verified = self._verification if is_verified else None
-        timed = verification.benchmark(plan, self._build, self._inputs, verified)
-        return Outcome(plan, self._source, self._candidate, self._build, verified, timed)
+        return run.conclude(plan, self._source, self._candidate, self._build, self._inputs, verified)
 
     @cached_property
     def _inputs(self) -> RealInputs:

@@ -47,7 +47,7 @@ def first_difference(outcome: Outcome) -> FirstDifference | None:
     verification, options = outcome.verification, outcome.plan.options
     if not verification or not verification.worst or verification.failing_inputs is None:
         return None
-    if options.stream_frames or options.text_as_bytes or options.verify_file or verification.worst.is_quantized:
+    if options.stream_frames or options.text_as_bytes or options.verify_file:
         return None
     progress.step("looking for the first difference", progress.Stage.RUNNING_RESULT)
     finder = None
@@ -162,7 +162,7 @@ class _Finder:
         plan, (signature,) = self._outcome.plan, model.signatures.values()
         sides = (",".join(port.tensor for port in side.values()) for side in (signature.inputs, signature.outputs))
         names: dict[str, Any] = {} if model.saved_model else dict(zip(("input_arrays", "output_arrays"), sides))
-        plain = {"quantize": None, "calibration_inputs": (), "inference_input_type": "float32"}
+        plain = {"quantize": None, "calibration_inputs": (), "keep_float": None, "inference_input_type": "float32"}
         variant = plan.variant(GraphImportConfig.from_flags(**names), inference_output_type="float32", **plain)
         variant = replace(variant, rewrites=plan.rewrites)
         made = candidate.prepare(variant, candidate.Source("", model if model.saved_model else Model(model.graph_def)))

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tfrewrite.advice import op_states
 from tfrewrite.advice.first_difference import first_difference
+from tfrewrite.advice.kept_ops import find_ops_to_keep
 from tfrewrite.advice.remedies import find_remedy
 from tfrewrite.driver import passes
 from tfrewrite.driver.outcome import Outcome
@@ -39,7 +40,7 @@ def advise(outcome: Outcome) -> Advice:
         hint = "convert the model that it was made from with tfrewrite"
         return Advice(tuple(replace(each, hint=hint) for each in blockers))
     if outcome.build.can_run:  # all that is left stays in float or on the CPU, as the user allowed
-        return Advice(first_difference=first_difference(outcome))
+        return Advice(remedy=find_ops_to_keep(outcome), first_difference=first_difference(outcome))
     if blockers and not plan.rewrites:
         with contextlib.suppress(Error):  # the blockers stand, with plainer hints
             rewritten = passes.rewrite(outcome.source.model, plan.variant(optimize_loops=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from tfrewrite.frontend.formats import frozen_graphs, model_writer
 from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.module import Signature
 from tfrewrite.lite import flatbuffer, passes
-from tfrewrite.lite.quantize import quantizer
+from tfrewrite.lite.quantize import quantizer, weights_only
 from tfrewrite.lite.quantize.quantizer import Quantized
 from tfrewrite.runtimes import converter, tf1_converter
 from tfrewrite.runtimes.reply import Reply, ask
@@ -45,18 +46,29 @@ def convert(plan: Plan, subject: Subject) -> Reply:
 def quantize(plan: Plan, subject: Subject, converted: Reply, examples: Sequence[Feed]) -> Quantized:
     """Makes the quantized file, if the plan asks for one and nothing blocks the float one."""
     is_blocked = any(not is_allowed(each, plan.options) for each in converted.complaints)
-    if not plan.quantization or not converted.flatbuffer or is_blocked:
+    mode, source, options = plan.quantization, converted.flatbuffer, plan.options
+    if not mode or not source or is_blocked:
         return Quantized()
     progress.step("quantizing", progress.Stage.CONVERTING)
-    if plan.quantization.is_calibrated:
-        if converted.complaints:
-            return Quantized(stopped="a model with allowed ops cannot be calibrated here")
-        return _calibrated(plan, subject, converted.flatbuffer, examples)
-    if plan.quantization is Mode.STATED_RANGES:
+    if mode is Mode.STATED_RANGES:
         reply = _with_stated_ranges(plan, subject)
-    else:
-        reply = _ask_converter(plan, subject, signatures.to_convert(subject.module), "quantized", plan.quantization)
-    return Quantized(reply.flatbuffer, stopped=None if reply.flatbuffer else reply.stopped or "nothing was quantized")
+        return Quantized(
+            reply.flatbuffer, stopped=None if reply.flatbuffer else reply.stopped or "nothing was quantized"
+        )
+    output = Path(tempfile.mkdtemp(dir=subject.scratch), "quantized.tflite")
+    if not mode.is_calibrated:
+        return weights_only.shrink(source, mode, options.keep_float, output)
+    if converted.complaints:
+        return Quantized(stopped="a model with allowed ops cannot be calibrated here")
+    types = options.inference_input_type, options.inference_output_type
+    settings = quantizer.Settings(mode, *types, subject.module.stream, plan.can, options.keep_float)
+    try:
+        quantized: Quantized = jobs.call(
+            quantizer.quantize, source, examples, settings, output, seconds=options.time_limit
+        )
+    except jobs.ChildFailed as failure:
+        return Quantized(stopped=f"the calibration {failure}")
+    return quantized
 
 
 def lower(plan: Plan, subject: Subject, file: Path) -> Path:
@@ -75,32 +87,15 @@ def lower(plan: Plan, subject: Subject, file: Path) -> Path:
     return flatbuffer.write(program, file.with_suffix(".lowered.tflite"))
 
 
-def _ask_converter(
-    plan: Plan, subject: Subject, keys: dict[str, Signature], name: str, quantize: Mode | None = None
-) -> Reply:
+def _ask_converter(plan: Plan, subject: Subject, keys: dict[str, Signature], name: str) -> Reply:
     options, output = plan.options, subject.scratch / f"{name}.tflite"
     settings = converter.Settings(
         plan.can.select_ops,
-        quantize,
         options.allow_custom_ops,
         is_loaded_elsewhere=plan.verify is not Verify.NO,
         keeps_infinity=plan.can.floats and not plan.can.has("BITCAST"),  # otherwise a rule has hidden it in a Bitcast
     )
     return ask("the converter", converter.convert, subject.files(keys), settings, output, seconds=options.time_limit)
-
-
-def _calibrated(plan: Plan, subject: Subject, source: Path, examples: Sequence[Feed]) -> Quantized:
-    assert plan.quantization
-    options, output = plan.options, subject.scratch / "integer.tflite"
-    types = options.inference_input_type, options.inference_output_type
-    settings = quantizer.Settings(plan.quantization, *types, subject.module.stream, plan.can)
-    try:
-        quantized: Quantized = jobs.call(
-            quantizer.quantize, source, examples, settings, output, seconds=options.time_limit
-        )
-    except jobs.ChildFailed as failure:
-        return Quantized(stopped=f"the calibration {failure}")
-    return quantized
 
 
 def _with_stated_ranges(plan: Plan, subject: Subject) -> Reply:

@@ -37,7 +37,7 @@ def check_file(plan: Plan, label: str) -> Outcome:
     subject = Subject(model, module, plan.options, plan.can, has_graph=False)
     foreign = (e for e in converter.custom_operators(file) if not (plan.can.select_ops and e.cause is Cause.FLEX))
     check = plan.target.check(subject, Reply(tuple(foreign), flatbuffer=file))
-    built = Build(subject, check, file, file)
+    built = Build(subject, check, file)
     timed = verification.benchmark(plan, built, RealInputs(verification.given_for(plan, signatures)), None)
     return Outcome(plan, Source(label, model), Candidate(module, model, has_graph=False), built, None, timed)
 
@@ -56,7 +56,7 @@ def verify_file(plan: Plan, source: Source) -> Outcome:
     verified = verification.saving_failure(
         plan, source, verifier.verify(original, result, verification.given_for(plan, own))
     )
-    return Outcome(plan, source, candidate, Build(subject, Check(), file, file), verified)
+    return Outcome(plan, source, candidate, Build(subject, Check(), file), verified)
 
 
 def _shape(tensor: Tensor) -> Shape:

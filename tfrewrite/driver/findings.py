@@ -60,7 +60,7 @@ def device_of(outcome: Outcome) -> Device:
         arena_bytes=check.arena_bytes,
         resource_variables=check.resource_variables,
         states=tuple(states) if module.stream else None,
-        quantization=outcome.build.measured,
+        quantization=outcome.measured,
         min_runtime=versions.as_text(versions.min_runtime(flatbuffer.read(file))) if file else None,
         delegation=check.delegation,
         benchmark=outcome.benchmark,

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfrewrite.driver.candidate import Candidate, Source
 from tfrewrite.driver.plan import Plan, Verify
 from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.ir.feed import Feed
+from tfrewrite.lite.quantize.quantizer import Quantized
 from tfrewrite.report.findings import Benchmark, Quantization, Verification
+from tfrewrite.runtimes.reply import Reply
 from tfrewrite.runtimes.tensorflow_runner import TENSORFLOW
 from tfrewrite.support.diagnostics import Blocker, Cause
 from tfrewrite.targets.common.subject import Subject, is_allowed
@@ -31,10 +33,11 @@ class Build:
 
     subject: Subject
     check: Check
-    float_file: Path | None = None
     file: Path | None = None
-    """The .tflite file that is written. It is the float one unless the plan quantizes."""
-    measured: Quantization | None = None
+    """The .tflite file that is written."""
+    converted: Reply = field(default_factory=Reply)
+    """The converter's float file, before any edit."""
+    quantized: Quantized = field(default_factory=Quantized)
 
     @property
     def failing(self) -> tuple[Blocker, ...]:
@@ -60,6 +63,8 @@ class Outcome:
     build: Build
     verification: Verification | None
     benchmark: Benchmark | None = None
+    measured: Quantization | None = None
+    inputs: RealInputs = field(default_factory=RealInputs)
 
     @property
     def status(self) -> str:

@@ -10,8 +10,9 @@ from typing import Any
 from tfrewrite.driver import candidate as candidates
 from tfrewrite.driver import conversion, files, output, verification
 from tfrewrite.driver.candidate import Candidate, Source
-from tfrewrite.driver.outcome import Build, Outcome, RealInputs, can_run
+from tfrewrite.driver.outcome import Build, Outcome, RealInputs
 from tfrewrite.driver.plan import Plan
+from tfrewrite.report.findings import Verification
 from tfrewrite.runtimes.foreign_file import is_tflite
 from tfrewrite.runtimes.reply import Reply
 from tfrewrite.targets.common.subject import Subject
@@ -33,13 +34,28 @@ def run(plan: Plan, source: Source) -> Outcome:
     built = build(plan, candidate, inputs)
     is_verified = verification.is_worth_running(plan, candidate, built)
     verified = verification.verify(plan, source, candidate, built, inputs) if is_verified else None
-    return Outcome(plan, source, candidate, built, verified, verification.benchmark(plan, built, inputs, verified))
+    return conclude(plan, source, candidate, built, inputs, verified)
+
+
+def conclude(
+    plan: Plan, source: Source, candidate: Candidate, built: Build, inputs: RealInputs, verified: Verification | None
+) -> Outcome:
+    """The stages after the verification: a quantized file is measured, and any file may be timed."""
+    measured = verification.measure(plan, source, candidate, built, inputs, verified)
+    timed = verification.benchmark(plan, built, inputs, verified)
+    return Outcome(
+        plan, source, candidate, built, verification.with_verdict(plan, verified, measured), timed, measured, inputs
+    )
 
 
 def build(plan: Plan, candidate: Candidate, inputs: RealInputs) -> Build:
     """Brings the candidate into the target's form, and checks that."""
     subject = Subject(candidate.model, candidate.module, plan.options, plan.can)
-    converted = conversion.convert(plan, subject)
+    return finish(plan, candidate, subject, conversion.convert(plan, subject), inputs)
+
+
+def finish(plan: Plan, candidate: Candidate, subject: Subject, converted: Reply, inputs: RealInputs) -> Build:
+    """The stages after the converter: quantize, lower, check."""
     quantized = conversion.quantize(plan, subject, converted, inputs.examples)
     made = quantized.file or converted.flatbuffer
     file = made and conversion.lower(plan, subject, made)
@@ -47,12 +63,4 @@ def build(plan: Plan, candidate: Candidate, inputs: RealInputs) -> Build:
     check = plan.target.check(subject, reply)
     if candidate.refused_list and not check.blockers:  # the converter may cope, and still nothing is written
         return Build(subject, replace(check, blockers=subject.list_ops()))
-    if not quantized.file or not file or not converted.flatbuffer:
-        return Build(subject, check, file, file)
-    is_measured = plan.is_integer and can_run(check, subject) and not check.stopped
-    measured = (
-        verification.measure(plan, subject, converted.flatbuffer, file, inputs, quantized.losses)
-        if is_measured
-        else None
-    )
-    return Build(subject, check, converted.flatbuffer, file, measured)
+    return Build(subject, check, file, converted, quantized)

@@ -26,13 +26,12 @@ from tfrewrite.lite.program import Program
 from tfrewrite.report.findings import Benchmark, Quantization, Verification
 from tfrewrite.runtimes import benchmark as timer
 from tfrewrite.runtimes import litert_runner
-from tfrewrite.runtimes.runner import Runner
+from tfrewrite.runtimes.runner import Runner, answers_of
 from tfrewrite.support import progress
-from tfrewrite.support.accuracy import Loss
+from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.support.isolation import jobs
-from tfrewrite.targets.common.subject import Subject
-from tfrewrite.verification import examples, given, half_precision, measurement, verifier
+from tfrewrite.verification import examples, given, half_precision, measurement, original, verifier
 from tfrewrite.verification.adapter import Adapter
 from tfrewrite.verification.reference import Original
 
@@ -65,15 +64,13 @@ def is_worth_running(plan: Plan, candidate: Candidate, build: Build) -> bool:
 
 def verify(plan: Plan, source: Source, candidate: Candidate, build: Build, inputs: RealInputs) -> Verification:
     adapter = _adapter(plan, source, candidate)
-    original = original_of(plan, source.model, build.subject.scratch)
+    reference = original_of(plan, source.model, build.subject.scratch)
     tail = _tail(plan, source, adapter)
     open_signs = candidate.module.notes.open_signs
     runners = _runners(plan, build)
     needs_objects = plan.format in (None, Format.SAVED_MODEL)
-    result = verifier.Result(
-        candidate.model, adapter, candidate.limits, runners, build.measured, tail, open_signs, needs_objects
-    )
-    verification = verifier.verify(original, result, inputs.given)
+    result = verifier.Result(candidate.model, adapter, candidate.limits, runners, tail, open_signs, needs_objects)
+    verification = verifier.verify(reference, result, inputs.given)
     half = build.file and build.can_run and plan.target.half_precision_runner(build.file)
     if half and build.file and verification.status == "ok":
         verification = half_precision.measured(verification, build.file, half, adapter, plan.options.time_limit)
@@ -90,7 +87,7 @@ def benchmark(plan: Plan, build: Build, inputs: RealInputs, verified: Verificati
         return None
     progress.step("timing", progress.Stage.RUNNING_RESULT)
     program, known = flatbuffer.read(build.file), [*inputs.given, *inputs.examples]
-    known += [verified.example] if verified and verified.example else []
+    known += verified.examples[:1] if verified else ()
     for key, shapes in build.subject.likely_shapes(1, _TIMED_LENGTH).items():
         known += (Feed(key, {name: np.zeros(shape) for name, shape in each.items()}) for each in shapes[:_TIMED_TRIES])
     for feed in known[: 2 * _TIMED_TRIES] if program.interfaces else ():
@@ -133,24 +130,48 @@ def original_of(plan: Plan, model: Model, scratch: Path) -> Original:
 
 
 def measure(
-    plan: Plan, subject: Subject, exact: Path, file: Path, inputs: RealInputs, losses: tuple[Loss, ...]
+    plan: Plan, source: Source, candidate: Candidate, build: Build, inputs: RealInputs, verified: Verification | None
 ) -> Quantization | None:
-    """Holds an integer file against the float one, on real inputs: others would lie outside the calibrated ranges."""
-    if not plan.target.runner or not plan.quantization:
+    """Holds a quantized file against the float one. Generated inputs would lie outside a calibration's ranges."""
+    exact, file, mode = build.converted.flatbuffer, build.file, plan.quantization
+    if (
+        not (plan.target.runner and mode and exact and file and build.quantized.file and build.can_run)
+        or build.check.stopped
+    ):
         return None
-    progress.step("measuring the integer model", progress.Stage.CHECKING)
+    adapter, calibrated = _adapter(plan, source, candidate), inputs.examples or build.quantized.examples
     if inputs.given:
-        source, feeds = "verify_inputs", inputs.given
-    elif inputs.examples:
-        source, feeds = "calibration_inputs", inputs.examples[:: math.ceil(len(inputs.examples) / _MAX_MEASURED)]
+        origin, feeds = "verify_inputs", inputs.given
+    elif calibrated:
+        origin = "calibration_inputs" if inputs.examples else measurement.GENERATED
+        adapter, feeds = Adapter(candidate.module), calibrated[:: math.ceil(len(calibrated) / _MAX_MEASURED)]
+    elif mode is Mode.STATED_RANGES:
+        ((key, shapes),) = build.subject.likely_shapes(1, 3).items()
+        origin, feeds = "mean_values", measurement.over_input_ranges(file, key, shapes[0])
+    elif not (feeds := verified.examples if verified else ()):
+        return None
     else:
-        ((key, shapes),) = subject.likely_shapes(1, 3).items()
-        source, feeds = "mean_values", measurement.over_input_ranges(file, key, shapes[0])
-    kind = plan.options.stated_ranges.input_type if plan.options.stated_ranges else plan.quantization.value
-    runner = plan.target.runner(file)
-    forms = (exact, litert_runner.runner(exact)), (file, runner)
-    errors, failure = measurement.measure(*forms, subject.module.stream, feeds, plan.options.time_limit)
-    return Quantization(kind, f"{runner.runtime} ({kind})", len(feeds), source, errors, losses, failure)
+        origin = measurement.GENERATED
+    progress.step("measuring the quantized file", progress.Stage.RUNNING_RESULT)
+    runner, character = plan.target.runner(file), original.character(candidate.module)
+    forms = (file, runner), (exact, litert_runner.runner(exact))
+    runners = [adapter.unstreamed(measurement.in_floats(*form, candidate.module.stream)) for form in forms]
+    decoded, random = ({name for _, name in each} for each in (character.decoded_outputs, character.random_outputs))
+    try:
+        got, wanted = (answers_of(each, [list(feeds)], plan.options.time_limit)[0] for each in runners)
+        errors, failure = measurement.errors_of(got, wanted, decoded, random)
+    except jobs.ChildFailed as stopped:
+        errors, failure = (), f"it {stopped}"
+    kind = plan.options.stated_ranges.input_type if plan.options.stated_ranges else mode.value
+    has_ids = origin == measurement.GENERATED and measurement.has_ids(feeds[0])
+    sizes = file.stat().st_size, exact.stat().st_size
+    described = kind, f"{runner.runtime} ({kind})", len(feeds), origin
+    return Quantization(*described, errors, build.quantized.losses, failure, *sizes, has_ids)
+
+
+def with_verdict(plan: Plan, verified: Verification | None, measured: Quantization | None) -> Verification | None:
+    """The float file has been held against the original, and this adds what the quantized one loses."""
+    return verifier.with_measurement(verified, measured, plan.options) if verified and measured else verified
 
 
 def _adapter(plan: Plan, source: Source, candidate: Candidate) -> Adapter:
@@ -159,18 +180,15 @@ def _adapter(plan: Plan, source: Source, candidate: Candidate) -> Adapter:
 
 
 def _runners(plan: Plan, build: Build) -> list[Runner]:
-    """An integer file is measured and not compared, so LiteRT runs the float file behind it."""
-    if not plan.target.runner or not build.can_run or not build.float_file or not build.file:
+    """A quantized file is measured and not compared, so LiteRT runs the float file behind it."""
+    if not plan.target.runner or not build.can_run or not build.file or not build.converted.flatbuffer:
         return []
-    if build.file == build.float_file:
-        return [
-            plan.target.runner(build.file),
-            *filter(None, [plan.target.second_runner(build.file) if plan.rewrites else None]),
-        ]
-    exact, quantized, mode = litert_runner.runner(build.float_file), plan.target.runner(build.file), plan.quantization
-    if plan.is_integer or not mode:
-        return [exact]
-    return [exact, replace(quantized, runtime=f"{quantized.runtime} ({mode.value})", quantize=mode)]
+    if build.quantized.file:
+        return [litert_runner.runner(build.converted.flatbuffer)]
+    return [
+        plan.target.runner(build.file),
+        *filter(None, [plan.target.second_runner(build.file) if plan.rewrites else None]),
+    ]
 
 
 def _tail(plan: Plan, source: Source, adapter: Adapter) -> Model | None:

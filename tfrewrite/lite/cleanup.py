@@ -76,7 +76,7 @@ def sign_fake_quantization(program: Program) -> None:
         ]:
             source, result = op.inputs[0], op.outputs[0]
             if source.data is not None and bool(source.quantization) != bool(result.quantization):
-                result.data = constant(_folded(source, result), result.dtype).data
+                result.data, result.shape = constant(_folded(source, result), result.dtype).data, source.shape
                 graph.ops.remove(op)
             elif result.dtype == "uint8" and (grid := result.grid):
                 signed = result.on(Grid("int8", grid.scale, grid.zero - 128))

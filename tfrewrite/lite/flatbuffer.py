@@ -68,7 +68,11 @@ def _graph(model: Any, subgraph: Any) -> Graph:
         name, dtype = (source.name or b"").decode(errors="replace"), _TYPE_NAMES[source.type]
         if data is None and 0 in shape and dtype != "string" and index not in filled:
             data = b""
-        quantization = source.quantization if source.quantization and source.quantization.scale is not None else None
+        quantization = (
+            source.quantization
+            if source.quantization and (source.quantization.scale is not None or source.quantization.details)
+            else None
+        )
         content = None if data is None else np.frombuffer(data, np.uint8)
         return Tensor(name, dtype, tuple(shape), content, quantization, source)
 
@@ -77,6 +81,9 @@ def _graph(model: Any, subgraph: Any) -> Graph:
 
     filled = {*(subgraph.inputs or ()), *(index for op in subgraph.operators or () for index in op.outputs or ())}
     tensors, ops = list(itertools.starmap(tensor, enumerate(subgraph.tensors or ()))), []
+    for each in tensors:
+        if each.quantization and isinstance(each.quantization.details, schema.BlockwiseQuantizationT):
+            each.block_scales = tensors[each.quantization.details.scales]
     for op in subgraph.operators or ():
         code = model.operatorCodes[op.opcodeIndex]
         name = _OP_NAMES[max(code.builtinCode, code.deprecatedBuiltinCode)]
@@ -156,7 +163,10 @@ class _Writer:
             key = (tensor.dtype, tensor.shape, self.buffer(tensor.data)) if is_plain else tensor
             if key not in places:
                 places[key] = len(subgraph.tensors)
-                subgraph.tensors.append(self._tensor(tensor))
+                subgraph.tensors.append(made := self._tensor(tensor))
+                if tensor.block_scales:
+                    made.quantization = copy.deepcopy(made.quantization)
+                    made.quantization.details.scales = place(tensor.block_scales)
             return places[key]
 
         subgraph.inputs = list(map(place, graph.inputs))

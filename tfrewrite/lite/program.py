@@ -43,6 +43,8 @@ class Tensor:
     quantization: Any = None
     source: Any = field(default_factory=lambda: schema.TensorT(hasRank=True))
     """Holds the fields that no edit looks at."""
+    block_scales: Tensor | None = None
+    """For weights with a scale for each block of a row."""
 
     @property
     def is_static(self) -> bool:

@@ -116,6 +116,8 @@ def _rescales_upwards(op: Op) -> bool:
 _BY_USE: dict[str, Callable[[Op], dict[int, object]]] = {
     "BROADCAST_TO": lambda op: {2: True},
     "CAST": lambda op: {_TYPES["CAST"].get(op.outputs[0].dtype, 1): True},
+    "CONV_2D": lambda op: {5: op.inputs[0].dtype == "float32" and op.inputs[1].dtype == "int8"},
+    "DEPTHWISE_CONV_2D": lambda op: {6: op.inputs[0].dtype == "float32" and op.inputs[1].dtype == "int8"},
     "DEQUANTIZE": lambda op: {5: op.inputs[0].quantization and not op.inputs[0].grid},
     "DYNAMIC_UPDATE_SLICE": lambda op: {2: op.inputs[2].dtype == "int64"},
     "FULLY_CONNECTED": lambda op: {
@@ -158,6 +160,8 @@ def version_of(op: Op) -> int:
 def first_runtime(op: Op) -> Version:
     if op.name == "QUANTIZE" and (op.inputs[0].dtype, op.outputs[0].dtype) == ("int8", "int16"):
         return 2, 21  # measured: the kernel gained this without a new version
+    if any(each.block_scales for each in op.tensors):
+        return 2, 21
     version = version_of(op)
     return max((release for number, release in _RELEASES.get(op.name, {}).items() if number <= version), default=OLDEST)
 

@@ -25,7 +25,6 @@ class Comparison:
     run: int
     inputs: Mapping[str, tuple[int, ...]]
     source: str
-    is_quantized: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,8 @@ class Verification:
     first_difference: FirstDifference | None = None
     fp16_error: float | None = None
     """The largest error on the GPU in half precision, as a share of the output's largest size."""
-    example: Any = field(default=None, repr=False, compare=False)
-    """One feed that the original took."""
+    examples: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+    """The feeds of usual values that the original took."""
     failing_inputs: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
 
@@ -82,7 +81,10 @@ class Quantization:
     """The flag that gave the examples."""
     outputs: tuple[OutputError, ...]
     losses: tuple[Loss, ...]
-    failure: str | None = None
+    failure: str | None
+    bytes: int
+    float_bytes: int
+    has_random_ids: bool
 
 
 @dataclass(frozen=True)

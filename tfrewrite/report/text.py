@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -70,6 +71,8 @@ def details(model: Findings, verbose: bool) -> Iterator[str]:
     yield from _repairs(model.repairs, verbose)
     yield from (f"  {line}" for line in device_lines(model.device))
     yield from verification_lines(model, verbose)
+    if model.remedy and not model.blockers:
+        yield f"  try: a trial passed. Add {shlex.join(model.remedy.flags)}"
     yield from (f"  {line}" for line in written_lines(model))
 
 
@@ -133,8 +136,9 @@ def device_lines(device: Device) -> Iterator[str]:
             yield "costliest ops: " + ", ".join(f"{op} {share:.0%}" for op, share in timed.costliest.items())
     if measured := device.quantization:
         examples = f"{measured.examples} example{'s' * (measured.examples != 1)} of --{measured.source}"
-        for each in measured.outputs:
-            yield f"{measured.kind}: '{each.name}' is off by {each.error:.2%} from the float model, on {examples}"
+        sizes = f"{filesize.decimal(measured.bytes)}, where the float file has {filesize.decimal(measured.float_bytes)}"
+        yield f"{measured.kind}: {sizes}"
+        yield from (f"{measured.kind}: {each}, on {examples}" for each in measured.outputs)
         for loss in measured.losses:
             yield f"loses {loss.error:.2%}: the {loss.dtype} {loss.holds} of {loss.tensor}"
 

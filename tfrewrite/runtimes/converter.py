@@ -13,7 +13,6 @@ from tfrewrite.lite import flatbuffer
 from tfrewrite.runtimes import messages
 from tfrewrite.runtimes.model_files import ModelFiles
 from tfrewrite.runtimes.reply import Reply
-from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.diagnostics import Cause, Complaint
 from tfrewrite.support.tf_private import lite, registries
 
@@ -21,7 +20,6 @@ from tfrewrite.support.tf_private import lite, registries
 @dataclass(frozen=True)
 class Settings:
     select_ops: bool = False
-    quantize: Mode | None = None
     custom_ops: bool = False
     """Whether an op without a builtin is to be a custom op in the file, where it would be a Select TF op."""
     is_loaded_elsewhere: bool = False
@@ -82,16 +80,8 @@ def _converter(model: ModelFiles, settings: Settings) -> Any:
     converter = quick or tf.lite.TFLiteConverter.from_saved_model(*source)
     lite.keep_signatures(converter, list(model.signatures))
     converter.canonicalizing_inf_as_min_max_float = not settings.keeps_infinity
-    shrink_weights(converter, settings.quantize)
-    if not settings.quantize:
-        lite.skip_repacking(converter)
+    lite.skip_repacking(converter)
     return converter
-
-
-def shrink_weights(converter: Any, mode: Mode | None) -> None:
-    if mode:
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.target_spec.supported_types = [tf.float16] if mode is Mode.FLOAT16 else []
 
 
 def custom_operators(path: Path) -> Iterator[Complaint]:

@@ -17,7 +17,6 @@ from tfrewrite.ir.module import Signature
 from tfrewrite.lite import flatbuffer
 from tfrewrite.lite.program import Interface, Program
 from tfrewrite.runtimes.runner import Runner
-from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.diagnostics import ModelError, UsageError, first_line
 from tfrewrite.support.isolation import jobs
 
@@ -87,10 +86,8 @@ def _places(own: Mapping[str, int], ports: Mapping[str, Any], key: str) -> dict[
 
 
 def runner(file: Path, program: Program, interfaces: dict[str, tuple[str, Interface]]) -> Runner:
-    """A file with rounded weights gets the tolerance of such a one."""
-    types = {each.dtype for op in program.ops() for each in op.tensors if each.quantization or each.dtype == "float16"}
-    mode = Mode.DYNAMIC_RANGE if types - {"float16"} else Mode.FLOAT16 if types else None
-    return Runner("LiteRT", partial(_Loaded, file, interfaces), mode)
+    is_quantized = any(each.quantization or each.dtype == "float16" for op in program.ops() for each in op.tensors)
+    return Runner("LiteRT", partial(_Loaded, file, interfaces), is_quantized)
 
 
 class _Loaded:

@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from tfrewrite.ir.feed import Call, Feed
 from tfrewrite.runtimes import messages
-from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.isolation import jobs
 
 _MAX_CRASHES = 6
@@ -36,8 +35,8 @@ class Runner:
     runtime: str
     load: Callable[[], Call]
     """Is sent to a child process and called there, so it is a partial of a module-level function or class."""
-    quantize: Mode | None = None
-    """The mode of a file whose weights are rounded, which widens the tolerance."""
+    quantize: bool = False
+    """Whether it runs a quantized file, which is measured and not compared."""
     is_tensorflow: bool = False
     is_second: bool = False
     """Whether another runner has the same file. It then gets a few inputs, and may fail, but not answer wrongly."""

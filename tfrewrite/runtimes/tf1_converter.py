@@ -10,7 +10,6 @@ from tfrewrite.ir.module import Signature
 from tfrewrite.lite import flatbuffer
 from tfrewrite.lite.program import Interface
 from tfrewrite.runtimes import messages
-from tfrewrite.runtimes.converter import shrink_weights
 from tfrewrite.runtimes.reply import Reply
 from tfrewrite.support.config.quantization import Mode, StatedRanges
 
@@ -27,7 +26,8 @@ def convert(
         converter.inference_input_type = tf.as_dtype(ranges.input_type)
         converter.quantized_input_stats = dict(zip(inputs, ranges.input_stats))
         converter.default_ranges_stats = ranges.default_range
-        shrink_weights(converter, weights)
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if weights else []
+        converter.target_spec.supported_types = [tf.float16] if weights is Mode.FLOAT16 else []
         program = flatbuffer.parse(converter.convert())
     except Exception as error:  # the converter raises every kind
         return Reply(stopped=f"the converter cannot quantize the model: {messages.cause_of(error)}")

@@ -22,6 +22,8 @@ def check(subject: Subject, converted: Reply) -> Check:
 TARGET = Target(
     name="The Select TF runtime",
     check=check,
-    can=Capabilities(tflite=True, select_ops=True, quantizations=frozenset({Mode.DYNAMIC_RANGE, Mode.FLOAT16})),
+    can=Capabilities(
+        tflite=True, select_ops=True, quantizations=frozenset({Mode.DYNAMIC_RANGE, Mode.FLOAT16, Mode.INT4})
+    ),
     passes=WORKAROUND_PASSES,
 )

@@ -72,6 +72,10 @@ class Adapter:
             ports: Any = next(iter(self.module.signatures.values())).inputs
             zeros = {name: np.zeros(ports[name].shape, ports[name].dtype.as_numpy_dtype) for name in stream.states}
             runner = replace(runner, load=partial(_load_stream, runner.load, stream, zeros, tail and tail.load))
+        return self.unstreamed(runner)
+
+    def unstreamed(self, runner: Runner) -> Runner:
+        """For a runner that takes whole sequences already."""
         if self.module.narrowed_ports or self.module.shape_outputs:
             types = {name: dtype.as_numpy_dtype for name, dtype in self.module.narrowed_ports.items()}
             runner = replace(runner, load=partial(_load_fixed, runner.load, types, self.module.shape_outputs))

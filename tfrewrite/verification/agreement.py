@@ -12,23 +12,11 @@ import numpy as np
 Pair = tuple[np.ndarray, np.ndarray]
 """The quantized model's output, and the original's."""
 
-_LEAST_SEQUENCES, _LEAST_VALUES = 0.5, 0.9
-
 
 class Agreement(NamedTuple):
     agreeing: int
     total: int
     unit: str
-
-    @property
-    def is_enough(self) -> bool:
-        """One wrong token changes all that a decoder gives after it, so sequences get more room than values."""
-        if self.unit == "sequences":
-            return self.agreeing >= _LEAST_SEQUENCES * self.total
-        return self.agreeing >= min(_LEAST_VALUES * self.total, self.total - 2 * (self.total > 2))
-
-    def __str__(self) -> str:
-        return f"agrees in {self.agreeing} of {self.total} {self.unit}"
 
 
 def agreement(pairs: Sequence[Pair], is_decoded: bool) -> Agreement:

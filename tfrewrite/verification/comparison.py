@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrewrite.support.config.options import Options
-from tfrewrite.support.config.quantization import Mode
 from tfrewrite.support.shapes import format_shape
 
 # The relative tolerance, and the absolute one as a share of the output's scale.
-_TOLERANCES = {None: (1e-3, 1e-4), Mode.FLOAT16: (1e-2, 1e-2), Mode.DYNAMIC_RANGE: (5e-2, 1e-1)}
+_SINGLE_PRECISION = (1e-3, 1e-4)
 _HALF_PRECISION = (3e-2, 3e-2)
 _SCALE_OF_ZEROS = 0.1
 _SMALLEST_MASK, _MASK_GAP = 1e3, 100
@@ -33,7 +32,6 @@ class Difference:
 @dataclass(frozen=True)
 class Tolerance:
     options: Options
-    quantize: Mode | None = None
 
     def compare(self, got: np.ndarray, wanted: np.ndarray, usual_scale: float, takes_any_for_nan: bool) -> Difference:
         """`usual_scale` is that of the output over all runs."""
@@ -43,9 +41,7 @@ class Tolerance:
             return unlike(f"is {got.dtype}, not {wanted.dtype}")
         if not is_inexact(wanted):
             return _compare_exactly(got, wanted)
-        rtol, share = (
-            _HALF_PRECISION if wanted.dtype.itemsize <= 2 and not self.quantize else _TOLERANCES[self.quantize]
-        )
+        rtol, share = _HALF_PRECISION if wanted.dtype.itemsize <= 2 else _SINGLE_PRECISION
         rtol = rtol if self.options.rtol is None else self.options.rtol
         scale = max(scale_of(wanted), usual_scale) or _SCALE_OF_ZEROS
         atol = share * scale if self.options.atol is None else self.options.atol

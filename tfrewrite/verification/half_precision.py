@@ -23,7 +23,7 @@ _LARGEST_HALF = 65504
 
 def measured(verification: Verification, file: Path, half: Runner, adapter: Adapter, seconds: float) -> Verification:
     """With the error for one input, and a warning if that is large."""
-    if not (feed := verification.example):
+    if not (feed := next(iter(verification.examples), None)):
         return verification
     try:
         runners = (adapter.runner(each) for each in (litert_runner.runner(file), half))

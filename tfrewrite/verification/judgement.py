@@ -14,9 +14,8 @@ from tfrewrite.runtimes.runner import Answer, Rejection, Runner, answers_of
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.isolation import jobs
 from tfrewrite.verification import randomness
-from tfrewrite.verification.agreement import agreement
 from tfrewrite.verification.comparison import Difference, Tolerance, is_inexact, unlike, usual_scale
-from tfrewrite.verification.reference import Outputs, Reference
+from tfrewrite.verification.reference import Reference
 
 _FRESH_STARTS, _FEW = 3, 3
 _REPEATS = 24
@@ -69,7 +68,7 @@ def second_opinion(runner: Runner, reference: Reference, options: Options) -> Ju
 class _Judge:
     def __init__(self, runner: Runner, reference: Reference, options: Options) -> None:
         self._runner, self._reference, self._feeds = runner, reference, reference.feeds
-        self._tolerance = Tolerance(options, runner.quantize)
+        self._tolerance = Tolerance(options)
         self._judgement = Judgement()
         self._wanted: dict[Key, list[np.ndarray]] = defaultdict(list)
         for feed, answer in zip(self._feeds, reference.answers):
@@ -87,15 +86,11 @@ class _Judge:
         except jobs.ChildFailed as failure:
             return Judgement(doubt=f"the result in {self._runner.runtime} {failure}", has_finished=False)
         answered = self._without_allowed_failures(answers)
-        if self._runner.quantize:  # rounded weights are judged on the values that a model is likely to be for
-            answered = {run: answer for run, answer in answered.items() if not self._feeds[run].is_extreme}
         for run, answer in answered.items():
             judgement.compared += self._compare(run, answer)
         for run, (answer,) in zip(fresh, alone):
             judgement.compared += (replace(each, is_fresh=True) for each in self._compare(run, answer))
         faults = [each for each in judgement.compared if each.difference.fault]
-        if self._runner.quantize:
-            faults = self._by_agreement(faults, answered)
         faults += self._repeated_numbers()
         faults.sort(
             key=lambda each: (each.output is not None, self._feeds[each.run].is_generated, -each.difference.excess)
@@ -194,36 +189,8 @@ class _Judge:
             if len(got) == _REPEATS and not randomness.varies(got):
                 yield Compared(runs[0], key[1], unlike("repeats its random numbers on each call, unlike the original"))
 
-    def _by_agreement(self, faults: list[Compared], answers: dict[int, Answer]) -> list[Compared]:
-        """Ids are counted and never subtracted. What a decoder computes after a changed token cannot be compared."""
-        character, judgement = self._reference.character, self._judgement
-        counted = {key for key, arrays in self._wanted.items() if not is_inexact(arrays[0])} - judgement.random
-        judgement.compared = [each for each in judgement.compared if self._key(each) not in counted]
-        flips = [each for each in faults if self._key(each) in counted]
-        diverged = {each.run for each in flips if self._key(each) in character.decoded_outputs}
-        kept = [
-            each
-            for each in faults
-            if self._key(each) not in counted
-            and not (each.run in diverged and self._key(each) in character.decoded_outputs)
-        ]
-        for key, first in {self._key(each): each for each in reversed(flips)}.items():
-            outputs: list[tuple[Outputs, Outputs]] = [
-                (answer, self._reference.answers[run])
-                for run, answer in answers.items()
-                if self._feeds[run].signature == key[0] and not isinstance(answer, Rejection)
-            ]
-            pairs = [(got.get(key[1], np.zeros(0)), wanted[key[1]]) for got, wanted in outputs]
-            if (found := agreement(pairs, key in character.decoded_outputs)).is_enough:
-                judgement.warnings.append(f"After quantization, '{key[1]}' {found}.")
-            else:
-                kept.append(replace(first, difference=unlike(f"{found} only")))
-        return kept
-
     def _without_amplified(self, faults: list[Compared]) -> list[Compared]:
         """The faults that the original's own sensitivity to rounding does not explain."""
-        if self._runner.quantize:
-            return faults
         nudged = self._reference.nudged({each.run for each in faults})
         random = self._judgement.random
         own = [each for each in faults if self._key(each) in random or not self._is_amplified(each, nudged[each.run])]

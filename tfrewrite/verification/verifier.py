@@ -12,10 +12,11 @@ from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
 from tfrewrite.report.findings import Comparison, Quantization, Verification
-from tfrewrite.runtimes.runner import Runner, load_failure
+from tfrewrite.runtimes.runner import Runner, answers_of, load_failure
 from tfrewrite.support import progress
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Origin
+from tfrewrite.support.isolation import jobs
 from tfrewrite.verification import measurement
 from tfrewrite.verification.adapter import Adapter
 from tfrewrite.verification.comparison import is_inexact
@@ -36,7 +37,6 @@ class Result:
     limits: Limits
     runners: Sequence[Runner] = ()
     """Its converted forms."""
-    measured: Quantization | None = None
     tail: Model | None = None
     """The same streaming model for the frames behind the last whole block."""
     open_signs: Collection[Origin] = ()
@@ -64,10 +64,12 @@ def verify(original: Original, result: Result, given: Sequence[Feed]) -> Verific
         models = [result.model] if result.model else []
         own = [original.in_tensorflow(m, not result.needs_objects and original.may_be_served(m)) for m in models]
         runners = [adapter.runner(each, tail) for each in (*own, *result.runners)]
-        return hold_against(reference, runners, options, result.measured)
+        return (
+            _of_quantized(reference, runners[0], options)
+            if runners[0].quantize
+            else hold_against(reference, runners, options)
+        )
     except Undecided as doubt:
-        if result.measured and (fault := measurement.fault_of(result.measured, options)):
-            return Verification("mismatch", fault)
         failure = _load_failure(original, result)
         message = f"not verified: {doubt}" + (f". The result does not load either: {failure}" if failure else "")
         return Verification("incomplete", message, does_result_run=not failure)
@@ -82,9 +84,38 @@ def _load_failure(original: Original, result: Result) -> str | None:
     return load_failure(runner, original.options.time_limit)
 
 
-def hold_against(
-    reference: Reference, runners: Sequence[Runner], options: Options, measured: Quantization | None = None
-) -> Verification:
+def with_measurement(verification: Verification, measured: Quantization, options: Options) -> Verification:
+    if verification.status == "mismatch":
+        return verification
+    largest = max((each.largest or 0.0 for each in measured.outputs), default=0.0)
+    worse: Any = {"max_abs_error": largest, "worst": None} if largest > verification.max_abs_error else {}
+    warnings = (*verification.warnings, *measurement.doubts(measured, options))
+    verification = replace(
+        verification, runtimes=(*verification.runtimes, measured.runtime), warnings=warnings, **worse
+    )
+    fault = measurement.fault_of(measured, options)
+    return replace(verification, status="mismatch", message=fault) if fault else verification
+
+
+def _of_quantized(reference: Reference, runner: Runner, options: Options) -> Verification:
+    """For a given file, which has no float one behind it."""
+    usual = reference.only(lambda feed: not feed.is_marginal and not feed.is_extreme)
+    usual = usual.only(lambda feed: not feed.is_generated or usual.feeds[0].is_generated)
+    character, first = usual.character, usual.feeds[0]
+    decoded, random = ({name for _, name in each} for each in (character.decoded_outputs, character.random_outputs))
+    try:
+        (got,) = answers_of(runner, [usual.feeds], options.time_limit)
+    except jobs.ChildFailed as failure:
+        raise Undecided(f"the file {failure}") from None
+    errors, fails = measurement.errors_of(got, usual.answers, decoded, random)
+    has_ids = first.is_generated and measurement.has_ids(first)
+    measured = Quantization(
+        "quantized", runner.runtime, len(usual.feeds), first.source, errors, (), fails, 0, 0, has_ids
+    )
+    return with_measurement(Verification(runs=len(usual.feeds)), measured, options)
+
+
+def hold_against(reference: Reference, runners: Sequence[Runner], options: Options) -> Verification:
     judgements: dict[str, Judgement] = {}
     for runner in runners:
         progress.step(f"running the result in {runner.runtime}", progress.Stage.RUNNING_RESULT)
@@ -108,19 +139,11 @@ def hold_against(
         does_result_run=all(
             each.has_finished for each, runner in zip(judgements.values(), runners) if not runner.is_second
         ),
-        example=next((feed for feed in reference.feeds if not feed.is_marginal), None),
+        examples=tuple(dict.fromkeys(feed for feed in reference.feeds if not feed.is_extreme)),
     )
     runtime, last = list(judgements.items())[-1]
     if last.faults:
-        found = _mismatch(verification, reference, runtime, last.faults)
-        is_quantized = bool(runners[len(judgements) - 1].quantize)
-        return replace(found, worst=found.worst and replace(found.worst, is_quantized=is_quantized))
-    if measured:
-        largest = max((each.largest or 0.0 for each in measured.outputs), default=0.0)
-        worse: Any = {"max_abs_error": largest, "worst": None} if largest > verification.max_abs_error else {}
-        verification = replace(verification, runtimes=(*verification.runtimes, measured.runtime), **worse)
-        if fault := measurement.fault_of(measured, options):
-            return replace(verification, status="mismatch", message=fault)
+        return _mismatch(verification, reference, runtime, last.faults)
     doubt = next(filter(None, (each.doubt for each in judgements.values())), None)
     if not doubt and len(silent) == len(_outputs(reference)):
         doubt = "the original gave nothing but zeros, NaN or empty outputs. Give real inputs with --verify_inputs"

@@ -57,6 +57,13 @@ class Plan:
                     self._unite(operand, result)
         self._grids: dict[Tensor, Grid] = {}
 
+    def state(self, grids: Mapping[Tensor, Grid]) -> None:
+        """The model's own grids take the place of measured ones, where a family has one and the same."""
+        for tensor in grids:
+            family = self._family(tensor)
+            if len({grids.get(each) for each in family}) == 1 and self._dtype(tensor) == "int8":
+                self._grids[tensor] = grids[tensor]
+
     def spread(self, tensor: Tensor) -> Spread:
         return self._spreads.get(tensor, Spread()) if tensor.data is None else Spread.of(tensor.array)
 

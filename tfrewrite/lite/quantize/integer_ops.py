@@ -43,6 +43,7 @@ class Shared:
     weights: dict[Any, Tensor] = field(default_factory=dict)
     weight_errors: dict[str, float] = field(default_factory=dict)
     left_float: list[Op] = field(default_factory=list)
+    kept_float: Collection[Op] = ()
 
     @cached_property
     def readers(self) -> Counter[Tensor]:
@@ -115,8 +116,9 @@ class Lowering:
         else:
             dtype = self._plan.grid(floats([*op.outputs, *sorted(op.inputs, key=_is_constant)])[0]).dtype
             attempts = ((self._kernel, dtype), (self._table, dtype), (self._kernel, "int8"))
-            if not any(self._attempt(rule, op, each) for rule, each in attempts):
-                self._shared.left_float.append(op)
+            is_kept = op in self._shared.kept_float
+            if is_kept or not any(self._attempt(rule, op, each) for rule, each in attempts):
+                self._shared.left_float += [op] * (not is_kept)
                 inputs = [self.fetch(each, None) for each in op.inputs]
                 self._copy(op, inputs, [self.define(each, None) for each in op.outputs])
 
@@ -182,9 +184,13 @@ class Lowering:
         elif op.name == "CAST" and floats(op.outputs):
             self._cast_to_float(op.inputs[0], output, dtype)
         elif op.name == "QUANTIZE":  # from training with fake quantization, whose grids stay
-            self._copy(op, [self.as_it_is(op.inputs[0], dtype)], op.outputs)
+            source = self.as_it_is(op.inputs[0], dtype)
+            if source.grid == output.grid and output not in self._shared.program.graphs[0].outputs:
+                self._made[output] = source
+            else:
+                self._copy(op, [source], op.outputs)
         elif op.name == "DEQUANTIZE" and op.inputs[0].dtype in ("int8", "int16") and op.inputs[0].grid:
-            self._made[output] = self._made[output, op.inputs[0].grid] = op.inputs[0]
+            self._made[output] = self._made[output, op.inputs[0].grid] = self._made.get(op.inputs[0], op.inputs[0])
         else:
             raise _NoKernel
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from tfrewrite.ir.feed import Feed
 from tfrewrite.ir.stream import Stream, Streamed
 from tfrewrite.lite import flatbuffer, forms, kernels, passes
 from tfrewrite.lite.program import Graph, Grid, Op, Program, Tensor
-from tfrewrite.lite.quantize import accumulators, masks, op_kinds
+from tfrewrite.lite.quantize import accumulators, masks, op_kinds, stated_ranges
 from tfrewrite.lite.quantize.calibration import Calibrator, Spread
 from tfrewrite.lite.quantize.grids import Pair, Plan
 from tfrewrite.lite.quantize.integer_ops import Lowering, Shared, has_rule
@@ -31,6 +32,7 @@ class Settings:
     output_type: str = "float32"
     stream: Stream | None = None
     can: Capabilities = Capabilities()
+    keep_float: re.Pattern[str] | None = None
 
     def lacks(self, op: Op) -> bool:
         return op_kinds.lacks_int16(op) or bool(op.name != "RESHAPE" and kernels.lack(op, self.can))
@@ -45,12 +47,39 @@ class Quantized:
     stopped: str | None = None
     losses: tuple[Loss, ...] = ()
     """The tensors that rounding harms most."""
+    names: tuple[str, ...] = ()
+    """The ops that were quantized, as --keep_float names them."""
+    examples: tuple[Feed, ...] = ()
+    """The inputs that stood in for a calibration, where the model states all its ranges."""
+
+
+def kept_ops(program: Program, pattern: re.Pattern[str] | None) -> set[Op]:
+    """An op bears the names of the nodes that it was made from."""
+    if pattern is None:
+        return set()
+    named = {op: op.outputs[0].name.split(";") for op in program.ops() if op.outputs and floats(op.tensors)}
+    if not (kept := {op for op, names in named.items() if any(map(pattern.search, names))}):
+        weighted = [names[0] for op, names in named.items() if op.name in op_kinds.WEIGHTED] or [
+            n[0] for n in named.values()
+        ]
+        raise UsageError(f"--keep_float='{pattern.pattern}' matches no op. Some names are: {', '.join(weighted[:4])}.")
+    return kept
+
+
+def worst(losses: Iterable[Loss]) -> tuple[Loss, ...]:
+    return tuple(sorted(set(losses), key=lambda each: (-each.error, each.tensor))[:_MAX_LOSSES])
 
 
 def quantize(source: Path, examples: Sequence[Feed], settings: Settings, output: Path) -> Quantized:
     program = flatbuffer.read(source)
     passes.simplify(program)
     forms.replace_lacking(program, lambda op: not has_rule(op))
+    stated, kept = stated_ranges.stated_grids(program), kept_ops(program, settings.keep_float)
+    if not examples and (lacking := stated_ranges.missing(program, stated)):
+        which = f": the model states none for '{lacking[0].name.split(';')[0]}'. Give" if stated else ":"
+        raise UsageError(f"--quantize=int8 needs real inputs for its ranges{which} --calibration_inputs=FILE.npz.")
+    made_up = () if examples else tuple(stated_ranges.over_input_ranges(program, stated))
+    examples = examples or made_up
     masks.shrink_masks(program, lambda: _calibrate(program, examples, settings.stream).spreads())
     calibrator = _calibrate(program, examples, settings.stream)
     if unreached := [op for op in program.ops() if _is_unreached(program, op, calibrator)]:
@@ -61,6 +90,8 @@ def quantize(source: Path, examples: Sequence[Feed], settings: Settings, output:
     spreads = calibrator.spreads()
     wide = accumulators.wide_tensors(program, states) if settings.mode is Mode.INT8 else set(spreads)
     shared = _share(program, calibrator, wide, states, settings)
+    shared.kept_float = kept
+    shared.plan.state(stated if settings.mode is Mode.INT8 else {})
     result_grids = _result_grids(program, shared.plan)
     graphs = [
         _lower_inner(graph, shared, result_grids.get(graph, []))
@@ -70,7 +101,9 @@ def quantize(source: Path, examples: Sequence[Feed], settings: Settings, output:
     ]
     complaints = (op.complaint(Cause.FLOAT, "it has no integer form with these operands") for op in shared.left_float)
     flatbuffer.write(replace(program, graphs=graphs), output)
-    return Quantized(output, tuple(complaints), losses=_losses(program, shared, spreads))
+    computing = (op for op in program.ops() if floats(op.outputs) and not op.called and op not in kept)
+    rounded = tuple(dict.fromkeys(op.outputs[0].name.split(";")[0] for op in computing))
+    return Quantized(output, tuple(complaints), None, _losses(program, shared, spreads), rounded, made_up)
 
 
 def _calibrate(program: Program, examples: Sequence[Feed], stream: Stream | None) -> Calibrator:
@@ -159,7 +192,7 @@ def _losses(program: Program, shared: Shared, spreads: Mapping[Tensor, Spread]) 
     made = [
         each
         for op in program.ops()
-        if op.name not in op_kinds.MOVING | op_kinds.JOINING and not op.called
+        if op.name not in op_kinds.MOVING | op_kinds.JOINING and not op.called and op not in shared.kept_float
         for each in op.outputs
     ]
     for tensor in floats([*program.inputs.values(), *made]):
@@ -167,4 +200,4 @@ def _losses(program: Program, shared: Shared, spreads: Mapping[Tensor, Spread]) 
             grid = shared.plan.grid(tensor)
             error = min(grid.scale / math.sqrt(12) / rms, 1.0)
             found.append(Loss(tensor.name.split(";")[0], "values", grid.dtype, error))
-    return tuple(sorted(found, key=lambda each: -each.error)[:_MAX_LOSSES])
+    return worst(found)

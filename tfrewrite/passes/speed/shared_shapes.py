@@ -105,10 +105,8 @@ class _Sharer:
             if size in self._sources:
                 self._made[size] = b.dim(*self._sources[size])
             else:
-                products = (
-                    b.tensor(functools.reduce(b.mul, (self._size(b, f) for f in fs), n))
-                    for n, fs in self._plan(size) or ()
-                )
+                terms: list[list[Operand]] = [[n, *(self._size(b, f) for f in fs)] for n, fs in self._plan(size) or ()]
+                products = (b.tensor(functools.reduce(b.mul, each)) for each in terms)
                 self._made[size] = functools.reduce(b.add, (each for each in products if each.fact.scalar != 0))
         return self._made[size] if size.terms else size.constant
 
@@ -167,11 +165,8 @@ class _Sharer:
         return changed
 
     def _is_matrix_of(self, matrix: Value, value: Value) -> bool:
-        return (
-            matrix.rank == 2
-            and bool(value.shape and matrix.shape and value.shape[-1])
-            and matrix.shape[1] == value.shape[-1]
-        )  # type: ignore[index]
+        rows, whole = matrix.shape or (), value.shape or (None,)
+        return len(rows) == 2 and bool(whole[-1]) and rows[1] == whole[-1]
 
     def _on_rows(self, b: Builder, node: Node) -> bool:
         """Does an op on the matrices of its operands, if it treats each row alone."""

@@ -68,6 +68,13 @@ def _runtime(name: str, value: Any) -> tuple[int, int]:
     return version
 
 
+def _pattern(name: str, value: Any) -> re.Pattern[str]:
+    try:
+        return re.compile(value if isinstance(value, re.Pattern) else text(name, value))
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UsageError(f"--{name} takes a regular expression, not {value!r}: {error}.") from None
+
+
 def _c_path(name: str, value: Any) -> str:
     if not re.fullmatch(r"[\w .+-]+\.(c|cc|cpp)", os.path.basename(file := path(name, value))):
         raise UsageError(f"--{name} takes a plainly named file that ends in .c, .cc or .cpp, not '{file}'.")
@@ -105,8 +112,11 @@ class Options:
     )
     quantize: Mode | None = flag(
         "Rewrite",
-        "For a .tflite file. dynamic_range and float16 shrink the weights; int8 and int16x8 compute in integers.",
+        "For a .tflite file. float16, dynamic_range and int4 shrink the weights; int8 and int16x8 compute in integers.",
         _mode,
+    )
+    keep_float: re.Pattern[str] | None = flag(
+        "Rewrite", "Ops whose names match this regular expression are not quantized.", _pattern
     )
     dump_ir: str | None = flag("Rewrite", "A folder in which to write the graph as text after each pass.", path)
 
@@ -186,8 +196,12 @@ class Options:
             yield "--nogenerate_inputs leaves nothing to verify with. Add --verify_inputs=FILE.npz."
         if self.stated_ranges and (is_calibrated or self.stream_frames):
             yield "--mean_values is for a model with no --calibration_inputs or --stream_frames."
-        if self.quantize and is_calibrated and not self.calibration_inputs:
-            yield f"--quantize={self.quantize.value} needs real inputs for its ranges: --calibration_inputs=FILE.npz."
+        if self.quantize is Mode.INT16X8 and not self.calibration_inputs:
+            yield "--quantize=int16x8 needs real inputs for its ranges: --calibration_inputs=FILE.npz."
+        if self.keep_float and (not self.quantize or self.stated_ranges):
+            yield "--keep_float is for --quantize, and not for --mean_values."
+        if self.stated_ranges and self.quantize is Mode.INT4:
+            yield "--quantize=int4 has no use with --mean_values. Drop one of them."
         if self.calibration_inputs and not is_calibrated:
             yield "--calibration_inputs is for --quantize=int8 or int16x8."
         for name in ("inference_input_type", "inference_output_type"):

@@ -11,6 +11,7 @@ class Mode(enum.Enum):
 
     DYNAMIC_RANGE = "dynamic_range"
     FLOAT16 = "float16"
+    INT4 = "int4"
     INT8 = "int8"
     INT16X8 = "int16x8"
     STATED_RANGES = "stated ranges"
