@@ -48,7 +48,7 @@ from tfrewrite.passes.rule import RuleSet
 from tfrewrite.passes.runner import run_passes
 from tfrewrite.passes.speed.attention import simplify_attention
 from tfrewrite.passes.speed.shared_shapes import inline_layers, share_shapes
-from tfrewrite.passes.stablehlo import refine_modules
+from tfrewrite.passes.stablehlo import has_modules, raise_modules, refine_modules
 from tfrewrite.passes.streaming.stage import stream
 from tfrewrite.passes.text.stage import lower_text
 from tfrewrite.passes.unrolling.rows import split_rows
@@ -100,6 +100,7 @@ PASSES = (
     Pass(validate_shapes, keeps_facts=True),
     _NOTE_RANDOM,
     Pass(apply_replacements, when=lambda context: context.options.replacements),
+    Pass(raise_modules, when=_repairs),
     Pass(refine_modules, keeps_facts=True),
     Pass(read_restored_duplicates, keeps_facts=True),
     Pass(unwrap_ragged_rows),
@@ -160,6 +161,15 @@ def imported(model: Model, plan: Plan) -> Module:
         context_for(model, plan),
     )
     finish(module)
+    return module
+
+
+def for_analysis(model: Model, plan: Plan, module: Module) -> Module:
+    """`module`, or where it holds JAX's modules, a copy that shows their ops and what they demand of sizes."""
+    if not has_modules(module):
+        return module
+    opened = Pass(lambda module, context: raise_modules(module, context, keeps_demands=True))
+    run_passes(module := imported(model, plan), [opened], context_for(model, plan))
     return module
 
 

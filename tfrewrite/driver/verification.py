@@ -23,6 +23,7 @@ from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
 from tfrewrite.lite import flatbuffer
 from tfrewrite.lite.program import Program
+from tfrewrite.lite import flatbuffer
 from tfrewrite.report.findings import Benchmark, Quantization, Verification
 from tfrewrite.runtimes import benchmark as timer
 from tfrewrite.runtimes import litert_runner
@@ -124,9 +125,9 @@ def saving_failure(plan: Plan, source: Source, verification: Verification) -> Ve
 def original_of(plan: Plan, model: Model, scratch: Path) -> Original:
     module = passes.with_stand_ins(model, plan)
     runnable = export_model(module, model) if module else model
-    return Original(
-        runnable, module or passes.imported(model, plan), partial(passes.raised, model, plan), plan.options, scratch
-    )
+    module = module or passes.imported(model, plan)
+    opened = passes.for_analysis(model, plan, module)
+    return Original(runnable, module, opened, partial(passes.raised, model, plan), plan.options, scratch)
 
 
 def measure(
@@ -164,7 +165,7 @@ def measure(
         errors, failure = (), f"it {stopped}"
     kind = plan.options.stated_ranges.input_type if plan.options.stated_ranges else mode.value
     has_ids = origin == measurement.GENERATED and measurement.has_ids(feeds[0])
-    sizes = file.stat().st_size, exact.stat().st_size
+    sizes = file.stat().st_size, len(flatbuffer.pack(flatbuffer.read(exact)))  # which holds tied weights once
     described = kind, f"{runner.runtime} ({kind})", len(feeds), origin
     return Quantization(*described, errors, build.quantized.losses, failure, *sizes, has_ids)
 

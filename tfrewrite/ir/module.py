@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfrewrite.ir import calls
 from tfrewrite.ir.attrs import shape_to_proto
+from tfrewrite.ir.facts import Symbol
 from tfrewrite.ir.graph import Body, Node, Value
 from tfrewrite.ir.stream import Stream
 from tfrewrite.support.diagnostics import Notes
@@ -73,6 +74,8 @@ class Module:
     """For each output that is padded to a fixed size, the one that holds its true shape."""
     narrowed_ports: dict[str, tf.DType] = field(default_factory=dict)
     """The inputs and outputs that have become int32, each with the original's type."""
+    filled_sizes: set[Symbol] = field(default_factory=set)
+    """The sizes of inputs that the original asserts not to be 0."""
     shape_cache: Any = None
     notes: Notes = field(default_factory=Notes)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from tfrewrite.lite.program import Grid, Program, Tensor, constant
 
@@ -54,6 +55,17 @@ def fold_reshapes(program: Program) -> None:
                 kept.append(op)
                 needed.update(op.inputs)
         graph.ops = kept[::-1]
+
+
+def products_as_dense(program: Program) -> None:
+    """A product with one constant matrix becomes FULLY_CONNECTED, the kernel that takes small weights."""
+    for op in (op for op in program.ops() if op.name == "BATCH_MATMUL" and not op.options.adjX):
+        x, weights = op.inputs
+        is_matrix = set(weights.shape[:-2]) <= {1} and len(x.shape) >= len(weights.shape)
+        if weights.data is not None and weights.dtype == "float32" and is_matrix:
+            matrix = weights.array.reshape(weights.shape[-2:])
+            op.inputs = [x, constant(matrix if op.options.adjY else matrix.T, "float32"), None]
+            op.name, op.options = "FULLY_CONNECTED", schema.FullyConnectedOptionsT(keepNumDims=True)
 
 
 def unshare_graphs(program: Program) -> None:

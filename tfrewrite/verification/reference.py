@@ -91,6 +91,8 @@ class Original:
     source: Model
     module: Module
     """`source` as the import flags bind it."""
+    opened: Module
+    """The same with the ops inside JAX's modules. It is only looked at, to choose inputs."""
     with_functional_control_flow: Callable[[], Module]
     """Makes another such module, in which TF1's frames are raised."""
     options: Options
@@ -138,14 +140,14 @@ class Original:
 
     @cached_property
     def character(self) -> Character:
-        return original.character(self.module)
+        return original.character(self.opened)
 
     def _generators(self, signatures: dict[str, Signature], given: list[Feed]) -> list[Generator]:
         """Where nothing can be generated for a signature, its real inputs decide alone."""
         has_real = {feed.signature for feed in given}
         keys = [key for key in self.module.signatures if self.options.generate_inputs or key not in has_real]
         words = text.vocabulary(self.source, self.module, self.options.time_limit) if keys else ()
-        generators = [original.generator(self.module, key, signatures[key], words) for key in keys]
+        generators = [original.generator(self.opened, key, signatures[key], words) for key in keys]
         obstacles = {each.key: each.obstacle() for each in generators}
         if obstacle := next((each for key, each in obstacles.items() if each and key not in has_real), None):
             raise Undecided(obstacle)

@@ -179,6 +179,9 @@ class _Formulas:
 def _demands(node: Node, sizes: Sizes) -> Iterator[tuple[Formula, bool]]:
     """Formulas that must be zero (True), or positive (False)."""
     yield from ((dim, False) for value in node.outputs for dim in sizes.dims.get(value, ()))
+    test = node.inputs[0].node if node.op == "Assert" else None
+    if test and test.op == "GreaterEqual" and all(len(sizes.items.get(each, ())) == 1 for each in test.inputs):
+        yield sizes.items[test.inputs[0]][0] - sizes.items[test.inputs[1]][0] + 1, False
     if not node.inputs or node.bodies or any(each not in sizes.dims for each in (*node.inputs, *node.outputs)):
         return
     first, *others = (sizes.dims[each] for each in node.inputs)

@@ -41,6 +41,7 @@ class Sizes:
         self._cache: dict[Term, float] = {}
         inputs = [[module.tensor(port.tensor) for port in each.inputs.values()] for each in signatures]
         self._batched = {value for each in inputs for value in _batched(each)}
+        self._filled = module.filled_sizes
         self._candidates = [value for each in inputs for value in each if _may_be_picture(value)]
         self._has_picture = False
         self._follow(module.graph.ordered(module.roots(signatures)), is_certain=True)
@@ -119,6 +120,8 @@ class Sizes:
                 self._rules.add(value)
                 if value in self._batched:
                     self._require(self.dims[value][0], 1)
+                for axis, dim in enumerate(self.dims.get(value, ())) if self._filled and not node.inputs else ():
+                    self._require(dim, 1 if (value, axis) in self._filled else 0)
 
     def _note_needs(self, node: Node, is_certain: bool) -> None:
         dims, needs = self.dims[node.inputs[0]], accepted_sizes(node)

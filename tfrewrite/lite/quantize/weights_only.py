@@ -37,6 +37,7 @@ def shrink(source: Path, mode: Mode, keep_float: re.Pattern[str] | None, output:
     program = flatbuffer.read(source)
     cleanup.unshare_graphs(program)
     cleanup.sink_constants(program)
+    cleanup.products_as_dense(program)
     kept, store = kept_ops(program, keep_float), _Store(mode)
     for graph in program.graphs:
         widened: dict[Tensor, Tensor] = {}

@@ -30,6 +30,20 @@ def module_text(artifact: bytes) -> str:
         raise ValueError(error.message) from error
 
 
+def vhlo_text(artifact: bytes, with_locations: bool) -> str:
+    """The module in the newest VHLO, with its calls inlined and its dead code gone. Raises ValueError."""
+    try:
+        module = stablehlo.deserialize_portable_artifact_str(artifact)
+        text = pywrap_mlir.ExperimentalRunPassPipeline(module, b"inline,cse,symbol-dce", with_locations)
+        return str(pywrap_mlir.ExperimentalRunPassPipeline(serialize(text, newest_vhlo_version()), b"", with_locations))
+    except tf.errors.OpError as error:
+        raise ValueError(error.message) from error
+
+
+def dynamic_update_slice(x: Any, update: Any, starts: Sequence[Any]) -> Any:
+    return gen_xla_ops.xla_dynamic_update_slice(x, update, tf.stack(starts))
+
+
 def serialize(text: str, vhlo_version: str) -> bytes:
     """Raises ValueError if that version cannot express the module."""
     return bytes(stablehlo.serialize_portable_artifact_str(text, vhlo_version))
