@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import export, lax
+from zoo import GROUPS
 
 HERE = Path(__file__).parent
 WEIGHTS = np.random.default_rng(0).normal(size=(3, 400)).astype(np.float32)
@@ -36,6 +37,8 @@ MODULES = {
     "step": (lambda x: jnp.tanh(jnp.cumsum(x, 0)), "b,3", ["cpu"]),
     "erf": (lambda x: lax.erf(x @ WEIGHTS), "b,3", ["cpu"]),
     "top_k": (lambda x: lax.top_k(x, 2)[0], "b,3", ["cpu"]),
+    "eigenvalues": (lambda x: jnp.linalg.eigvalsh(x.T @ x)[None], "b,3", ["cpu"]),
+    **{name: (lambda x, each=each: [f(x) for f in each], "b,t,6", ["cpu"]) for name, each in GROUPS.items()},
 }
 
 if __name__ == "__main__":

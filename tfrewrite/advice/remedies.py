@@ -16,13 +16,14 @@ from tfrewrite.driver.plan import Plan
 from tfrewrite.driver.run import run
 from tfrewrite.ir import traits
 from tfrewrite.ir.module import Module, tensor_name
+from tfrewrite.passes import stablehlo
 from tfrewrite.passes.text.ops import has_form
 from tfrewrite.report.findings import Remedy, Share
 from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import Blocker, Cause, Error
 from tfrewrite.support.shapes import format_shape
 
-_SCRAPS = 0.25
+_LEAST_SHARE = 0.5
 """A cut that keeps less of the model than this is no help."""
 
 
@@ -65,7 +66,7 @@ def find_remedy(plan: Plan, source: Source, blockers: Sequence[Blocker]) -> Reme
             break
         plan, blockers, switches = variant, trial.failing, switches | more
     for share, cut, settings, variant in sorted(_cuts(plan, source, blockers), key=lambda each: -each[0].part):
-        if share.part >= _SCRAPS and (trial := tried(switches | settings, variant)).has_passed:
+        if share.part >= _LEAST_SHARE and (trial := tried(switches | settings, variant)).has_passed:
             starts, ends = (tuple(value.node.origin for value in side) for side in (cut.inputs, cut.outputs))
             return Remedy(_flags(switches | settings), starts, ends, share, trial.needs_inputs)
     return None
@@ -131,6 +132,9 @@ def _size(module: Module) -> tuple[int, int]:
             shape = node.outputs[0].shape if node.op == "Const" else node.attr("shape")
             if shape and node.attr("dtype").is_floating:
                 weights += math.prod([int(size or 1) for size in shape])
+        elif node.op == "XlaCallModule":
+            inner_ops, inner_weights = stablehlo.size_of(node)
+            ops, weights = ops + inner_ops, weights + inner_weights
         elif node.op not in (*traits.STRUCTURE, *traits.READ_VARIABLES):
             ops += 1
     return ops, weights

@@ -23,7 +23,6 @@ from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Signature
 from tfrewrite.lite import flatbuffer
 from tfrewrite.lite.program import Program
-from tfrewrite.lite import flatbuffer
 from tfrewrite.report.findings import Benchmark, Quantization, Verification
 from tfrewrite.runtimes import benchmark as timer
 from tfrewrite.runtimes import litert_runner

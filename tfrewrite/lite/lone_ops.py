@@ -13,7 +13,6 @@ from tfrewrite.lite.program import Graph, Op, Program, Tensor
 
 _COMMON_TYPES = {"float32", "int32"}
 _HANDLE_TYPES = {"resource", "variant", "string"}
-_NEED_THE_MODEL = ("WHILE", "IF", "CALL_ONCE", "HASHTABLE", "CUSTOM")
 _MAX_COPIED_BYTES = 256
 _MAX_RUN_ELEMENTS = 2**20
 
@@ -33,13 +32,19 @@ def lone_ops(program: Program) -> list[LoneOp]:
         tensors = list(dict.fromkeys(op.tensors))
         types = tuple(each.dtype for each in tensors)
         is_usual = set(types) <= _COMMON_TYPES and not op.name.startswith("STABLEHLO_")
-        if op.name.startswith(_NEED_THE_MODEL) or set(types) & _HANDLE_TYPES or (is_usual and len(tensors) > 8):
+        if _needs_the_model(op) or set(types) & _HANDLE_TYPES or (is_usual and len(tensors) > 8):
             continue
         lengths = [bytes(each.array) for each in tensors if op.name == "RFFT2D" and _is_small_constant(each)]
         if (key := (op.name, op.version, types, *lengths)) not in found:
             found[key] = _isolate(op, tensors, is_usual)
         found[key].ops.append(op)
     return list(found.values())
+
+
+def _needs_the_model(op: Op) -> bool:
+    """Alone, one that runs another graph would abort."""
+    fields = (name for options in (op.options, op.source.builtinOptions2) if options for name in vars(options))
+    return op.name.startswith(("HASHTABLE", "CUSTOM")) or any("SubgraphInd" in name for name in fields)
 
 
 def _is_small_constant(tensor: Tensor) -> bool:

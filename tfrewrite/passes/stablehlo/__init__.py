@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+from tfrewrite.ir.graph import Node
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
+from tfrewrite.support.diagnostics import Declined
 
 
 def has_modules(module: Module) -> bool:
     return any(node.op == "XlaCallModule" for node in module.walk())
+
+
+def size_of(node: Node) -> tuple[int, int]:
+    """How many ops and how many float weights an XlaCallModule holds."""
+    from tfrewrite.passes.stablehlo import vhlo
+
+    artifact = node.attr("module", "").encode(errors="surrogateescape")
+    try:
+        ops = list(vhlo.parse(artifact).walk())
+    except Declined:
+        return len(artifact), len(artifact)  # so much that no cut drops it
+    constants = [op.attrs["value"] for op in ops if op.name == "constant" and op.attrs["value"] is not None]
+    return len(ops) - len(constants), sum(each.size for each in constants if each.dtype.kind == "f")
 
 
 def raise_modules(module: Module, context: Context, keeps_demands: bool = False) -> bool:

@@ -40,5 +40,5 @@ def _references() -> list[tuple[Any, np.ndarray, np.ndarray]]:
     """Each with its samples, and with how far float32 may round them."""
     with tf.init_scope():
         exact = [each(tf.constant(_POINTS, tf.float64)).numpy() for each in _ACTIVATIONS]
-    scales = (0, np.minimum(np.abs(_POINTS), 8), np.minimum(np.abs(_POINTS), 8))
+    scales = (np.zeros(()), np.minimum(np.abs(_POINTS), 8), np.minimum(np.abs(_POINTS), 8))
     return [(f, y, 2e-6 * np.abs(y) + 3e-7 * scale + 1e-30) for f, y, scale in zip(_ACTIVATIONS, exact, scales)]

@@ -52,8 +52,10 @@ class Array:
     def constant(sizes: Arithmetic, value: np.ndarray) -> Array:
         if value.size > _SMALL:
             return Array.of(sizes, tf.constant(value))
-        made = Array(sizes, tf.as_dtype(value.dtype), tuple(map(of, value.shape)), tuple(range(value.ndim)), None, value)
-        if made.dtype in (tf.int32, tf.int64) and ((-_LARGEST_ITEM < value) & (value < _LARGEST_ITEM)).all():
+        made = Array(
+            sizes, tf.as_dtype(value.dtype), tuple(map(of, value.shape)), tuple(range(value.ndim)), None, value
+        )
+        if made.dtype in (tf.int32, tf.int64) and ((value > -_LARGEST_ITEM) & (value < _LARGEST_ITEM)).all():
             made.items = np.array([of(int(each)) for each in value.flat], object).reshape(value.shape)
         return made
 
@@ -99,7 +101,9 @@ class Array:
     def full(self) -> Tensor:
         if all(dim == ONE for axis, dim in enumerate(self.dims) if axis not in self.axes):
             return self.aligned(range(self.rank), keeps_rank=True)
-        return tf.broadcast_to(self.aligned(range(self.rank)), self.shape) if self.axes else tf.fill(self.shape, self.core)
+        return (
+            tf.broadcast_to(self.aligned(range(self.rank)), self.shape) if self.axes else tf.fill(self.shape, self.core)
+        )
 
     def like(self, tensor: Tensor, dims: Sequence[Formula | None] | None = None) -> Array:
         return Array.of(self.sizes, tensor, self.dims if dims is None else dims)

@@ -42,7 +42,8 @@ def _whole(module: Module, node: Node, known: Known) -> Value | None:
             is_last = {found[name].fact.items for name in ("max", "put", "sum", "back")} == {(rank - 1,)}
             return b.op(op, found["x"]) if is_last and value.rank == rank else None
     if (found := match(_MEAN, value, known)) and found["count"].shape == () and (shape := found["x"].shape):
-        count = math.prod(shape[axis] or 0 for axis in found["axes"].fact.items or ())  # type: ignore[index]
+        sizes = [shape[axis] or 0 if isinstance(axis, int) else 0 for axis in found["axes"].fact.items or [None]]
+        count = math.prod(sizes)
         return b.op("Mean", found["x"], found["axes"]) if count and known(found["count"]) == count else None
     if (found := match(_KEPT_MEAN, value, known)) and found["axes"].fact.items == found["back"].fact.items:
         is_new = value.rank == found["x"].rank

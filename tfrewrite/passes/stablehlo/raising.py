@@ -81,7 +81,9 @@ def _raise(module: Module, node: Node, tracing: tracer.Tracer, context: Context,
     results, demands = results[: len(node.outputs)], results[len(node.outputs) :]
     for index, (value, stated) in enumerate(zip(results, node.attr("Sout"))):
         if not compatible(value.shape, stated):
-            raise BrokenAssertion(f"result {index} is {format_shape(value.shape)}, and Sout says {format_shape(stated)}")
+            raise BrokenAssertion(
+                f"result {index} is {format_shape(value.shape)}, and Sout says {format_shape(stated)}"
+            )
     if demands:
         results = [b.op("Identity", each) for each in results]
         checks = [b.node("Assert", each, [each]) for each in demands]
@@ -132,7 +134,7 @@ def _bypass(module: Module, node: Node) -> bool:
         if slot.uses == results.count(slot) and value.dtype == tf.uint32 and is_static(slot.shape):
             for output in (output for output, result in zip(node.outputs, results) if result is slot):
                 output.replace_with(value)
-            node.set_input(place, b.constant(np.zeros(slot.shape, np.uint32)))  # type: ignore[type-var]
+            node.set_input(place, b.constant(np.zeros(slot.shape, np.uint32)))
             changed = True
     return changed
 

@@ -1,6 +1,6 @@
 """Reads a module into plain objects.
 
-TensorFlow's MLIR prints it as VHLO, StableHLO's versioned form, in which every op has the same syntax. xDSL parses that.
+TensorFlow's MLIR prints it as VHLO, StableHLO's versioned form, where every op has the same syntax. xDSL parses that.
 """
 
 from __future__ import annotations
@@ -27,7 +27,13 @@ DTYPES = {
     **{f"i{bits}": tf.as_dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": tf.as_dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"f{bits}": tf.as_dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{"i1": tf.bool, "bool": tf.bool, "bf16": tf.bfloat16, "complex<f32>": tf.complex64, "complex<f64>": tf.complex128},
+    **{
+        "i1": tf.bool,
+        "bool": tf.bool,
+        "bf16": tf.bfloat16,
+        "complex<f32>": tf.complex64,
+        "complex<f64>": tf.complex128,
+    },
 }
 
 
@@ -199,7 +205,9 @@ def _dense(parser: Parser) -> np.ndarray | None:
         is_bits = dtype == tf.bool and raw.size < math.prod(shape)
         flat = np.unpackbits(raw, count=math.prod(shape), bitorder="little") if is_bits else raw
     elif dtype.real_dtype.is_floating:
-        flat = np.array([np.array(x, f"u{part.itemsize}").view(part) if isinstance(x, int) else x for x in numbers], part)
+        flat = np.array(
+            [np.array(x, f"u{part.itemsize}").view(part) if isinstance(x, int) else x for x in numbers], part
+        )
     else:
         flat = np.array(numbers, part)
     flat = flat != 0 if dtype == tf.bool else flat.view(dtype.as_numpy_dtype)
@@ -228,7 +236,11 @@ def _bracketed(name: str, content: Callable[[Parser], Any], *bases: type) -> Any
 def _context() -> Context:
     context = Context(allow_unregistered=True)
     wrappers = [_bracketed(name, Parser.parse_attribute) for name in ("integer", "string", "bool", "array")]
-    others = [_bracketed("dict", _dictionary), _bracketed("tensor", _dense), _bracketed("tensor", _tensor_type, TypeAttribute)]
+    others = [
+        _bracketed("dict", _dictionary),
+        _bracketed("tensor", _dense),
+        _bracketed("tensor", _tensor_type, TypeAttribute),
+    ]
     context.load_dialect(builtin.Builtin)
     context.load_dialect(Dialect("vhlo", [_Function], [*wrappers, *others]))
     return context

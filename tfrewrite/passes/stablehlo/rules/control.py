@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrewrite.ir.analysis.formulas import of
 from tfrewrite.ops import Tensor
 from tfrewrite.passes.stablehlo.arrays import Array
 from tfrewrite.passes.stablehlo.interpreter import BrokenAssertion, Interpreter, rule
@@ -123,7 +122,9 @@ def _while(run: Interpreter, op: Op, *initial: Array) -> list[Array]:
         return following
 
     last = tf.while_loop(lambda *now: run.run(condition, arrays(now))[0].core, step, list(map(carried, state.values())))
-    return [x.like(x.read(tf.raw_ops.TensorListStack)) if isinstance(x, _Rows) else x for x in arrays(tf.nest.flatten(last))]
+    return [
+        x.like(x.read(tf.raw_ops.TensorListStack)) if isinstance(x, _Rows) else x for x in arrays(tf.nest.flatten(last))
+    ]
 
 
 def _collects_rows(loop: Op, slot: int) -> bool:
@@ -131,7 +132,9 @@ def _collects_rows(loop: Op, slot: int) -> bool:
     arg, result = body.args[slot], body.results[slot]
     if not result.maker or result.maker.name != "dynamic_update_slice" or result.maker.operands[0] is not arg:
         return False
-    return (arg.uses, result.uses, condition.args[slot].uses) == (1, 1, 0) and (result.maker.operands[1].shape or ())[:1] == (1,)
+    return (arg.uses, result.uses, condition.args[slot].uses) == (1, 1, 0) and (result.maker.operands[1].shape or ())[
+        :1
+    ] == (1,)
 
 
 def _counts_up(run: Interpreter, body: Region, slot: int) -> bool:

@@ -120,14 +120,21 @@ def form(name: str, dtype: tf.DType) -> Callable[..., Tensor]:
 
 @rule(*_FORMS)
 def _formula(run: Interpreter, op: Op, *operands: Array) -> Array:
-    name, dtype = op.name if op.name in _FORMS else f"@{op.attrs.get('call_target_name') or op['name']}", operands[0].dtype
-    if all(each.items is not None for each in operands) and (name != "multiply" or dtype == tf.int32):
-        columns = np.broadcast(*(each.items for each in operands))
+    name = op.name if op.name in _FORMS else f"@{op.attrs.get('call_target_name') or op['name']}"
+    dtype, formulas = operands[0].dtype, [each.items for each in operands if each.items is not None]
+    if len(formulas) == len(operands) and (name != "multiply" or dtype == tf.int32):
+        columns = np.broadcast(*formulas)
         if None not in (items := [_on_sizes(run.sizes, name, *each) for each in columns]):
             return Array.of_items(run.sizes, np.array(items, object).reshape(columns.shape), dtype)
     for x, y in (operands, operands[::-1]) if name in _NEUTRAL and (dtype == tf.bool or dtype.is_floating) else ():
         if x.scalar is not None and (x.scalar == _NEUTRAL[name] or dtype == tf.bool):
-            return y if x.scalar == _NEUTRAL[name] else x if name in ("and", "or") else each_element(form(name, dtype), x, y)
+            return (
+                y
+                if x.scalar == _NEUTRAL[name]
+                else x
+                if name in ("and", "or")
+                else each_element(form(name, dtype), x, y)
+            )
     made = each_element(form(name, dtype), *operands)
     made.implies = operands[0].implies + operands[1].implies if name == "and" else ()
     return made
@@ -218,12 +225,17 @@ def _cast(x: Tensor, dtype: tf.DType) -> Tensor:
 def _bitcast(run: Interpreter, op: Op, x: Array) -> Array:
     if (dtype := op.results[0].dtype).size == x.dtype.size:
         return each_element(lambda each: tf.bitcast(each, dtype), x)
-    return x.like(tf.bitcast(x.full, dtype), x.dims[:-1] if dtype.size > x.dtype.size else (*x.dims, of(x.dtype.size // dtype.size)))
+    return x.like(
+        tf.bitcast(x.full, dtype),
+        x.dims[:-1] if dtype.size > x.dtype.size else (*x.dims, of(x.dtype.size // dtype.size)),
+    )
 
 
 @rule("reduce_precision")
 def _reduce_precision(run: Interpreter, op: Op, x: Array) -> Array:
-    narrow = {(8, 23): tf.float32, (8, 7): tf.bfloat16, (11, 52): tf.float64}.get((op["exponent_bits"], op["mantissa_bits"]))
+    narrow = {(8, 23): tf.float32, (8, 7): tf.bfloat16, (11, 52): tf.float64}.get(
+        (op["exponent_bits"], op["mantissa_bits"])
+    )
     if narrow != x.dtype:
         raise Declined("it rounds to fewer bits than its type has")
     return x

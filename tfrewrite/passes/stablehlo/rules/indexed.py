@@ -111,10 +111,15 @@ def _next_digit(total: Tensor, index: Tensor, base: Tensor) -> Tensor:
 @rule("gather", "dynamic_gather")
 def _gather(run: Interpreter, op: Op, x: Array, indices: Array, *lengths: Array) -> Array:
     (sizes,) = layout.stated(op, ["slice_sizes"], lengths)
-    windows = _Windows.of(x, sizes, indices, op, "start_index_map", "operand_batching_dims", "start_indices_batching_dims")
+    windows = _Windows.of(
+        x, sizes, indices, op, "start_index_map", "operand_batching_dims", "start_indices_batching_dims"
+    )
     targets = windows.targets(op["offset_dims"], op["collapsed_slice_dims"])
     kept = [axis for axis in range(x.rank) if axis not in (*op["collapsed_slice_dims"], *windows.batched)]
-    stated = {**dict(zip(targets, windows.batch)), **{place: sizes[axis] for place, axis in zip(op["offset_dims"], kept)}}
+    stated = {
+        **dict(zip(targets, windows.batch)),
+        **{place: sizes[axis] for place, axis in zip(op["offset_dims"], kept)},
+    }
     dims = [stated[place] for place in range(len(stated))]
     if not windows.batch:
         starts = [windows.starts[axis].entries()[0] if axis in windows.starts else of(0) for axis in range(x.rank)]
@@ -142,7 +147,11 @@ def _scatter(run: Interpreter, op: Op, x: Array, indices: Array, updates: Array,
     fits = Array.constant(run.sizes, np.array(True)).placed((), windows.batch)
     for axis, start in windows.starts.items():
         last = windows.last_start(axis)
-        if start.items is None or layout.clamped(x, [start.entries()[0]] * x.rank, lengths)[axis] != start.entries()[0] or windows.batch:
+        if (
+            start.items is None
+            or layout.clamped(x, [start.entries()[0]] * x.rank, lengths)[axis] != start.entries()[0]
+            or windows.batch
+        ):
             fits = elementwise.each_element(lambda a, i, last=last: a & (i >= 0) & (i <= last), fits, start)
     if not windows.batch:
         return _write_window(run, kind, windows, updates.reshaped(lengths), fits)
@@ -150,11 +159,15 @@ def _scatter(run: Interpreter, op: Op, x: Array, indices: Array, updates: Array,
     places, rows = windows.places(), windows.rows()
     count, targets = rows.shape[0], windows.targets(op["update_window_dims"], dropped)
     ids = elementwise.each_element(lambda a, i: tf.where(a, i, -1), fits.placed(range(fits.rank), places.dims), places)
-    moved = updates.placed([targets.index(n) if n in targets else None for n in range(updates.rank)], [*ids.dims, *rows.dims[1:]])
+    moved = updates.placed(
+        [targets.index(n) if n in targets else None for n in range(updates.rank)], [*ids.dims, *rows.dims[1:]]
+    )
     flat = moved.reshaped([math.prod(ids.dims, start=ONE), *rows.dims[1:]])
     merged = rows.like(_merged(kind, rows.full, indexing.flat(ids.full), flat.full, count))
     part, order = windows.trimmed(), [*windows.indexed, *windows.others]
-    result = part.like(transposed(merged.reshaped([part.dims[axis] for axis in order]).full, np.argsort(order).tolist()))
+    result = part.like(
+        transposed(merged.reshaped([part.dims[axis] for axis in order]).full, np.argsort(order).tolist())
+    )
     return layout.updated(run, x, result, [of(0)] * x.rank)
 
 
@@ -164,7 +177,16 @@ _SEGMENTS = {"add": "Sum", "multiply": "Prod", "maximum": "Max", "minimum": "Min
 def _merged(kind: str, rows: Tensor, ids: Tensor, updates: Tensor, count: Tensor) -> Tensor:
     """An id of -1 is left out. Of several rows that are set in one place, the last stays, as in XLA on a CPU."""
     if rows.dtype == tf.bool and kind != "set":
-        return _merged({"or": "maximum", "and": "minimum"}.get(kind, kind), tf.cast(rows, tf.int32), ids, tf.cast(updates, tf.int32), count) > 0
+        return (
+            _merged(
+                {"or": "maximum", "and": "minimum"}.get(kind, kind),
+                tf.cast(rows, tf.int32),
+                ids,
+                tf.cast(updates, tf.int32),
+                count,
+            )
+            > 0
+        )
     if kind in ("or", "and"):
         raise Declined("it combines the bits of its updates")
     if kind in ("add", "multiply"):

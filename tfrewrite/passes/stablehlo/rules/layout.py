@@ -43,7 +43,9 @@ def _constant(run: Interpreter, op: Op) -> Array:
 
 @rule("@AllocateBuffer")
 def _uninitialised(run: Interpreter, op: Op, *shape: Array) -> Array:
-    return Array.constant(run.sizes, np.zeros((), op.results[0].dtype.as_numpy_dtype)).placed((), _result_dims(op, shape))
+    return Array.constant(run.sizes, np.zeros((), op.results[0].dtype.as_numpy_dtype)).placed(
+        (), _result_dims(op, shape)
+    )
 
 
 @rule("get_dimension_size")
@@ -161,7 +163,9 @@ def padded(x: Array, filler: Tensor, lows: Sequence[Formula], highs: Sequence[Fo
     """`gaps` go between the entries, and a negative amount cuts."""
     sizes, highs = x.sizes, list(highs)
     for axis, gap in ((axis, gap) for axis, gap in enumerate(gaps) if gap):
-        spread = _filled(tf.expand_dims(x.full, axis + 1), [[0, gap * (n == axis + 1)] for n in range(x.rank + 1)], filler)
+        spread = _filled(
+            tf.expand_dims(x.full, axis + 1), [[0, gap * (n == axis + 1)] for n in range(x.rank + 1)], filler
+        )
         dims = [dim * (gap + 1) if n == axis else dim for n, dim in enumerate(x.dims)]
         highs[axis] -= sizes.minimum(x.dims[axis], 1) * gap
         x = x.like(tf.reshape(spread, sizes.numbers(dims)), dims)

@@ -49,7 +49,10 @@ def extreme_and_place(run: Interpreter, op: Op, x: Array, places: Array, *starts
     for sign, extreme, place in ((1, tf.reduce_max, tf.argmax), (-1, tf.reduce_min, tf.argmin)):
         ends = (-np.inf, np.inf) if x.dtype.is_floating else (_samples(op.operands[0])[0], _samples(op.operands[0])[-1])
         first_wins = (a > b if sign > 0 else a < b) | (a != a) | ((a == b) & (i < j))
-        if np.array_equal(chosen, np.where(first_wins, i, j)) and (starts[0].scalar, starts[1].scalar) == (ends[sign < 0], 0):
+        if np.array_equal(chosen, np.where(first_wins, i, j)) and (starts[0].scalar, starts[1].scalar) == (
+            ends[sign < 0],
+            0,
+        ):
             values = tf.cast(x.full, tf.int32) if x.dtype == tf.bool else x.full
             minds_nan = x.dtype.is_floating and run.minds_float_edges
             keys = tf.where(tf.math.is_nan(values), tf.cast(sign * np.inf, x.dtype), values) if minds_nan else values

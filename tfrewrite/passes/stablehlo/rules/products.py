@@ -20,10 +20,11 @@ from tfrewrite.support.diagnostics import Declined
 
 @rule("dot_general", "dot")
 def _dot(run: Interpreter, op: Op, x: Array, y: Array) -> Array:
-    if op.name == "dot":
-        batches, sums = ([], []), ([x.rank - 1], [0])
-    else:
-        batches, sums = ([op[f"{side}_{kind}_dimensions"] for side in ("lhs", "rhs")] for kind in ("batching", "contracting"))  # type: ignore[assignment]
+    batches: list[list[int]] = [[], []]
+    sums = [[x.rank - 1], [0]]
+    if op.name == "dot_general":
+        batches = [op["lhs_batching_dimensions"], op["rhs_batching_dimensions"]]
+        sums = [op["lhs_contracting_dimensions"], op["rhs_contracting_dimensions"]]
     left, right = list(string.ascii_letters[: x.rank]), list(string.ascii_letters[x.rank : x.rank + y.rank])
     for a, b in (*zip(*batches), *zip(*sums)):
         right[b] = left[a]
@@ -46,7 +47,11 @@ def _convolution(run: Interpreter, op: Op, x: Array, kernel: Array, *padding: Ar
         raise Declined("it has groups in its batch, as a gradient has, or moves over more than three axes")
     order = [op["input_batch_dimension"], *op["input_spatial_dimensions"], op["input_feature_dimension"]]
     x = x.like(tf.cast(transposed(x.full, order), op.results[0].dtype), [x.dims[axis] for axis in order])
-    order = [*op["kernel_spatial_dimensions"], op["kernel_input_feature_dimension"], op["kernel_output_feature_dimension"]]
+    order = [
+        *op["kernel_spatial_dimensions"],
+        op["kernel_input_feature_dimension"],
+        op["kernel_output_feature_dimension"],
+    ]
     weights = tf.cast(transposed(kernel.full, order), x.dtype)
     layout.numbers(kernel.dims, "kernel's size")
     if flipped := np.flatnonzero(op["window_reversal"]).tolist():
@@ -70,7 +75,9 @@ def _convolution(run: Interpreter, op: Op, x: Array, kernel: Array, *padding: Ar
     return made.placed(places, [made.dims[axis] for axis in np.argsort(places)])
 
 
-def _convolved(x: Tensor, weights: Tensor, strides: list[int], dilations: list[int], groups: int, padding: str) -> Tensor:
+def _convolved(
+    x: Tensor, weights: Tensor, strides: list[int], dilations: list[int], groups: int, padding: str
+) -> Tensor:
     if len(strides) == 1:
         x, weights = tf.expand_dims(x, 1), tf.expand_dims(weights, 0)
         return tf.squeeze(_convolved(x, weights, strides * 2, [1, *dilations], groups, padding), 1)
@@ -115,30 +122,15 @@ def _fft(run: Interpreter, op: Op, x: Array) -> Array:
 
 @rule("cholesky")
 def _cholesky(run: Interpreter, op: Op, x: Array) -> Array:
-    return x.like(_factor(x.full, bool(op["lower"])))
-
-
-def _factor(x: Tensor, is_lower: bool) -> Tensor:
-    return tf.linalg.cholesky(x) if is_lower else tf.linalg.adjoint(tf.linalg.cholesky(tf.linalg.adjoint(x)))
+    flip = tf.identity if op["lower"] else tf.linalg.adjoint
+    return x.like(flip(tf.linalg.cholesky(flip(x.full))))
 
 
 @rule("triangular_solve")
 def _triangular_solve(run: Interpreter, op: Op, matrix: Array, b: Array) -> Array:
-    flags = op["left_side"], op["lower"], op["transpose_a"] != "NO_TRANSPOSE", op["unit_diagonal"]
-    return _solved(matrix, b, *map(bool, flags))
-
-
-@rule("@lapack_strsm_ffi")
-def _lapack_solve(run: Interpreter, op: Op, matrix: Array, b: Array, *shapes: Array) -> Array:
-    if any(each.dtype == matrix.dtype and each.scalar != 1 for each in shapes):
-        raise Declined("it scales its result")
-    flags = {name: chr(value) for name, value in (op.attrs.get("mhlo.backend_config") or op["backend_config"]).items()}
-    return _solved(matrix, b, flags["side"] == "L", flags["uplo"] == "L", flags["trans_x"] != "N", flags["diag"] == "U")
-
-
-def _solved(matrix: Array, b: Array, is_left: bool, is_lower: bool, is_transposed: bool, has_unit_diagonal: bool) -> Array:
     if b.dtype.is_complex:
         raise Declined("its matrix is complex")
-    a, flip = matrix.full, (lambda x: x) if is_left else tf.linalg.matrix_transpose
-    a = tf.linalg.set_diag(a, tf.ones(matrix.shape[:-1], a.dtype)) if has_unit_diagonal else a
-    return b.like(flip(tf.linalg.triangular_solve(a, flip(b.full), is_lower, adjoint=is_transposed == is_left)))
+    is_left, is_transposed = bool(op["left_side"]), op["transpose_a"] != "NO_TRANSPOSE"
+    a, flip = matrix.full, tf.identity if is_left else tf.linalg.matrix_transpose
+    a = tf.linalg.set_diag(a, tf.ones(matrix.shape[:-1], a.dtype)) if op["unit_diagonal"] else a
+    return b.like(flip(tf.linalg.triangular_solve(a, flip(b.full), bool(op["lower"]), is_transposed == is_left)))

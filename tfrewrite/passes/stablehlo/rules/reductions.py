@@ -94,7 +94,11 @@ def _reduce_window(run: Interpreter, op: Op, x: Array, start: Array, *stated: Ar
 
 
 def is_same(
-    dims: Sequence[Formula], spans: Sequence[int], strides: Sequence[int], lows: Sequence[Formula], highs: Sequence[Formula]
+    dims: Sequence[Formula],
+    spans: Sequence[int],
+    strides: Sequence[int],
+    lows: Sequence[Formula],
+    highs: Sequence[Formula],
 ) -> bool:
     """Whether that is the padding which TensorFlow calls SAME."""
     for dim, span, stride, low, high in zip(dims, spans, strides, lows, highs):
@@ -111,7 +115,9 @@ def _running(kind: str, x: Array, axis: int, is_backward: bool) -> Tensor:
     count = x.shape[axis]
 
     def doubled(reach: Any, best: Tensor) -> tuple[Any, Tensor]:
-        places = tf.minimum(tf.range(count) + reach, count - 1) if is_backward else tf.maximum(tf.range(count) - reach, 0)
+        places = (
+            tf.minimum(tf.range(count) + reach, count - 1) if is_backward else tf.maximum(tf.range(count) - reach, 0)
+        )
         return 2 * reach, elementwise.form(kind, x.dtype)(best, tf.gather(best, places, axis=axis))
 
     if isinstance(count, int):
@@ -150,5 +156,7 @@ def _by_taps(kind: str, x: Array, axis: int, span: int, stride: int, dilation: i
         return [entry if place == axis else other for place, other in enumerate(others)]
 
     firsts = (x.sizes.minimum(tap * dilation, x.dims[axis]) for tap in range(span))
-    taps = (layout.sliced(x, along(n, [of(0)] * x.rank), along(reach, x.dims), along(stride, [1] * x.rank)) for n in firsts)
+    taps = (
+        layout.sliced(x, along(n, [of(0)] * x.rank), along(reach, x.dims), along(stride, [1] * x.rank)) for n in firsts
+    )
     return functools.reduce(functools.partial(elementwise.each_element, elementwise.form(kind, x.dtype)), taps)
