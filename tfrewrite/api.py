@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from tfrewrite.advice import hints
 from tfrewrite.cli.converter_flags import options_from
@@ -18,14 +20,16 @@ from tfrewrite.frontend.formats.suffixes import Format, format_of
 from tfrewrite.report.findings import Verification
 from tfrewrite.report.public import Report
 from tfrewrite.support import scratch
+from tfrewrite.support.config.flag_fields import flags_of, parse_all
 from tfrewrite.support.config.import_config import GraphImportConfig
+from tfrewrite.support.config.keywords import Keywords
 from tfrewrite.support.diagnostics import MismatchError, UnsupportedError, UsageError
 
 
 class Result:
     """A rewritten model. `rewrite` makes it, and the later stages run once, when a member first needs them."""
 
-    def __init__(self, plan: Plan, source: Source, made: Candidate, keywords: dict[str, Any]) -> None:
+    def __init__(self, plan: Plan, source: Source, made: Candidate, keywords: Keywords) -> None:
         self._plan, self._source, self._candidate, self._keywords = plan, source, made, keywords
 
     @property
@@ -75,7 +79,7 @@ class Result:
         return verification.verify(self._plan, self._source, self._candidate, self._build, self._inputs)
 
 
-def rewrite(model: Any, config: GraphImportConfig | None = None, **options: Any) -> Result:
+def rewrite(model: Any, config: GraphImportConfig | None = None, **options: Unpack[Keywords]) -> Result:
     """Rewrites a path, GraphDef, ConcreteFunction or Keras model for its target. `options` are the flags, by name."""
     if (plan := _plan(config, options)).options.verify_file:
         raise UsageError("`verify_file` rewrites nothing. Give it to tfrewrite.check.")
@@ -84,21 +88,22 @@ def rewrite(model: Any, config: GraphImportConfig | None = None, **options: Any)
 
 
 @scratch.reporting_lack_of_room()
-def check(model: Any, config: GraphImportConfig | None = None, **options: Any) -> Report:
+def check(model: Any, config: GraphImportConfig | None = None, **options: Unpack[Keywords]) -> Report:
     """Reports what keeps a model, as it is, from the target."""
     plan = _plan(config, options, rewrites=False)
     return _report(run.run_on(plan, model))
 
 
-def verify(model: Any, result: Result, **options: Any) -> Report:
+def verify(model: Any, result: Result, **options: Unpack[Keywords]) -> Report:
     """Runs `model` and `result` on the same inputs. `options` replace those that made the result."""
     if not isinstance(result, Result):
         raise UsageError(f"`result` is what tfrewrite.rewrite returns, not {type(result).__name__}.")
-    plan = _plan(result._plan.config, keywords := {**result._keywords, **options, "verify": True})
+    keywords: Keywords = {**result._keywords, **options, "verify": True}
+    plan = _plan(result._plan.config, keywords)
     return Result(plan, candidate.load(plan, model), result._candidate, keywords).report
 
 
-def to_tflite(model: Any, config: GraphImportConfig | None = None, **options: Any) -> bytes:
+def to_tflite(model: Any, config: GraphImportConfig | None = None, **options: Unpack[Keywords]) -> bytes:
     """Rewrites, converts and verifies. `model` may also be a `Result`, which keeps its own settings."""
     if isinstance(model, Result) and (config is not None or options):
         raise UsageError("A Result has its settings already. Give them to tfrewrite.rewrite.")
@@ -109,10 +114,12 @@ def to_tflite(model: Any, config: GraphImportConfig | None = None, **options: An
     return result._build.file.read_bytes()
 
 
-def _plan(config: Any, options: dict[str, Any], rewrites: bool = True) -> Plan:
+def _plan(config: Any, keywords: Mapping[str, Any], rewrites: bool = True) -> Plan:
     if config is not None and not isinstance(config, GraphImportConfig):
         raise UsageError(f"`config` is a GraphImportConfig, not {type(config).__name__}.")
-    return settle(config or GraphImportConfig(), options_from(options), rewrites)
+    imports = {name: value for name, value in keywords.items() if name in flags_of(GraphImportConfig)}
+    config = replace(config or GraphImportConfig(), **parse_all(GraphImportConfig, imports, "option"))
+    return settle(config, options_from({name: keywords[name] for name in keywords if name not in imports}), rewrites)
 
 
 def _report(outcome: Outcome) -> Report:

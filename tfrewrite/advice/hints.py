@@ -25,6 +25,8 @@ _NO_REMEDY = (
 _EFFECTS = {
     "--narrow_float64": "float64 is computed in float32",
     "--text_as_bytes": "text goes in and out as bytes",
+    "--example_features": "each feature is an input",
+    "--saved_model_signature_key": "without the signatures that read or write files",
     "--default_to_single_batch": "the batch is 1",
     "--allow_tensorlist_pass_through": "lists are left to Select TF ops",
     "--allow_ops": "the ops named stay as they are, and the app registers each custom one",
@@ -69,7 +71,7 @@ def _advice(remedy: Remedy, is_rewritten: bool) -> str:
     effects += ["the app computes what leads up to the new inputs"] * bool(remedy.starts)
     effects += ["the app computes what follows the new outputs"] * bool(remedy.ends)
     effects += ["verifying it takes real inputs"] * remedy.needs_inputs
-    kept = "the whole model"
+    kept = "the rest of the model" if "--saved_model_signature_key" in "".join(remedy.flags) else "the whole model"
     if share := remedy.share:
         weights = f" and {share.weights * 100 // share.all_weights}% of the weights" if share.all_weights else ""
         kept = f"{share.ops:,} of {share.all_ops:,} ops{weights}"
@@ -98,7 +100,10 @@ class _Explainer:
     def explain(self, found: Blocker) -> Blocker:
         reason, hint = found.reason, self._hint(found)
         is_list = traits.is_list_or_array_op(found.op)
-        if is_list and self._refused and not self.is_fixed_by_rewriting(found):
+        if op_states.is_tokenizer(found.op):
+            reason = "it belongs to a tokenizer from tensorflow-text, whose kernels are no part of LiteRT"
+            hint = "tokenize in the app, and name the token ids in --input_arrays"
+        elif is_list and self._refused and not self.is_fixed_by_rewriting(found):
             refusal = self._refused.get(found.origin) or next(reversed(self._refused.values()))
             reason, hint = refusal.reason, refusal.hint or hint
         elif is_list and found.cause in (Cause.FLEX, Cause.CUSTOM):

@@ -47,6 +47,17 @@ REASONS = {
 _RETIRED = "TensorFlow has retired it, and a newer export of the model uses its successor"
 
 
+_TOKENIZER = (
+    r"TFText>.*|Sentencepiece\w+|\w*(Tokenize|Detokenize|Split)WithOffsets\w*|(CaseFold|Normalize)UTF8\w*|FindSourceOffsets"
+    r"|Fast(Wordpiece|Bert)\w+|CoerceToStructurallyValidUTF8|SplitMergeTokenize\w*|TokenizerFromLogits|SentenceFragments\w*"
+)
+
+
+def is_tokenizer(op: str) -> bool:
+    """Whether it is one of tensorflow-text's."""
+    return bool(re.fullmatch(_TOKENIZER, op)) and not tf_private.op_def(op)
+
+
 def is_repaired(op: str) -> bool:
     """Whether a rule or a pass gives it a builtin form, which it does not have as it is."""
     is_lowered = op in list_rules.LIST_OPS or re.fullmatch(_LOWERED, op)

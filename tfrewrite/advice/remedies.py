@@ -9,13 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfrewrite.advice import cuts
+from tfrewrite.advice import cuts, op_states
 from tfrewrite.driver import passes
 from tfrewrite.driver.candidate import Source
 from tfrewrite.driver.plan import Plan
 from tfrewrite.driver.run import run
+from tfrewrite.frontend.importer.example_features import PARSERS
 from tfrewrite.ir import traits
-from tfrewrite.ir.module import Module, tensor_name
+from tfrewrite.ir.module import Module, Signature, tensor_name
 from tfrewrite.passes import stablehlo
 from tfrewrite.passes.text.ops import has_form
 from tfrewrite.report.findings import Remedy, Share
@@ -58,6 +59,12 @@ def find_remedy(plan: Plan, source: Source, blockers: Sequence[Blocker]) -> Reme
         return Trial(outcome.status, outcome.build.failing, needs_inputs)
 
     switches: dict[str, Any] = {}
+    if kept := _without_checkpointing(plan, source, blockers):
+        source = replace(source, model=replace(source.model, signatures=kept))
+        trial = tried(switches := {"saved_model_signature_key": ",".join(kept)}, plan)
+        if trial.has_passed:
+            return Remedy(_flags(switches), needs_inputs=trial.needs_inputs)
+        blockers = trial.failing
     while more := _switches(blockers, plan):
         trial = tried(switches | more, variant := plan.variant(**more))
         if trial.has_passed:
@@ -72,6 +79,16 @@ def find_remedy(plan: Plan, source: Source, blockers: Sequence[Blocker]) -> Reme
     return None
 
 
+def _without_checkpointing(plan: Plan, source: Source, blockers: Sequence[Blocker]) -> dict[str, Signature]:
+    """The other signatures, where some are blocked since they save or restore the weights."""
+    if not (ops := {each.op for each in blockers if each.op.startswith(("Save", "Restore", "WriteFile", "ReadFile"))}):
+        return {}
+    module, own = passes.imported(source.model, plan), source.model.signatures
+    needed = {key: {node.op for node in module.graph.walk(module.roots([x]))} for key, x in module.signatures.items()}
+    kept = {key: each for key, each in own.items() if not ops & needed.get(key, ops)}
+    return kept if len(kept) < len(own) else {}
+
+
 def _switches(blockers: Sequence[Blocker], plan: Plan) -> dict[str, Any]:
     """The options that may remove some of the blockers, and that are not set so already."""
     wanted: dict[str, Any] = {}
@@ -82,6 +99,8 @@ def _switches(blockers: Sequence[Blocker], plan: Plan) -> dict[str, Any]:
             wanted["narrow_float64"] = True
         if target.can.tflite and has_form(each.op) and "string" in each.dtypes:
             wanted["text_as_bytes"] = True
+        if each.op in PARSERS:
+            wanted |= {"example_features": True, "verify_inputs": ()}  # those belong to the old inputs
         if each.op == "XlaDynamicUpdateSlice":
             wanted["enable_dynamic_update_slice"] = False
         if options.repair_ops is False and target.can.tflite:
@@ -91,11 +110,13 @@ def _switches(blockers: Sequence[Blocker], plan: Plan) -> dict[str, Any]:
         needs_sizes = each.cause is Cause.NOT_LEGALIZED or traits.is_dialect_op(each.op)
         if needs_sizes and any(operand.is_dynamic for operand in each.operands):
             wanted["default_to_single_batch"] = True
+        if op_states.is_tokenizer(each.op):  # no app has its kernel, so a cut serves better
+            continue
         if each.cause in (Cause.FLOAT, Cause.UNKNOWN):
             wanted["allow_ops"] = tuple(sorted({*wanted.get("allow_ops", options.allow_ops), each.op}))
         if each.cause is Cause.UNKNOWN and target.runner and not options.verify_inputs:  # nothing here can run it
             wanted["verify"] = False
-    return {name: value for name, value in wanted.items() if getattr(options, name) != value}
+    return {name: value for name, value in wanted.items() if (vars(options) | vars(plan.config))[name] != value}
 
 
 def _cuts(
@@ -146,6 +167,6 @@ def _flags(settings: Mapping[str, Any]) -> tuple[str, ...]:
             return f"--{'' if value else 'no'}{name}"
         if name == "input_shapes":
             return f"--{name}={':'.join(format_shape(shape).strip('[]') for shape in value)}"
-        return f"--{name}={','.join(value)}"
+        return f"--{name}={value if isinstance(value, str) else ','.join(value)}"
 
-    return tuple(spelled(name, value) for name, value in settings.items())
+    return tuple(spelled(name, value) for name, value in settings.items() if value != ())

@@ -34,7 +34,20 @@ _INSTEAD = {
     "dump_graphviz_video": "--dump_ir writes the graph after each pass",
     "conversion_summary_dir": "--report=html sums the conversion up",
 }
+_OLDER_NAMES = {
+    **{name: f"{name}s" for name in ("input_array", "output_array", "input_shape", "input_data_type", "mean_value")},
+    **dict.fromkeys(("std_dev_value", "std_value", "std_values"), "std_dev_values"),
+    "input_file": "graph_def_file",
+    "savedmodel_directory": "saved_model_dir",
+}
+_LEFTOVERS = {
+    **dict.fromkeys(("input_format", "input_type", "input_types", "v"), True),
+    **dict.fromkeys(("allow_nonascii_arrays", "allow_nonexistent_arrays", "drop_fake_quant", "logtostderr"), False),
+    **dict.fromkeys(("allow_nudging_weights_to_use_fast_gemm_kernel", "alsologtostderr"), False),
+}
+"""TOCO's flags, which tflite_convert passes over in silence. True for one that takes a value."""
 _TAKE_A_WORD = ("--experimental_new_converter", "--experimental_new_quantizer", "--allow_custom_ops")
+"""Switches that may have `true` or `false` as the next argument."""
 
 
 def _real(name: str, value: Any) -> float:
@@ -117,15 +130,24 @@ class ConverterFlags:
     conversion_summary_dir: str | None = flag(_GROUP, _IDLE, text)
 
 
-def with_words_joined(argv: list[str]) -> list[str]:
-    """Three of tflite_convert's switches take `true` or `false` as the next argument."""
+def modernized(argv: list[str]) -> tuple[list[str], list[str]]:
+    """The arguments in today's spelling, and a warning for each that is dropped."""
     joined: list[str] = []
     for argument in argv:
-        if joined and joined[-1] in _TAKE_A_WORD and argument.lower() in ("true", "false"):
+        last = joined[-1] if joined else ""
+        is_word = last in _TAKE_A_WORD and argument.lower() in ("true", "false")
+        if is_word or (last.startswith("--") and _LEFTOVERS.get(last[2:])):
             joined[-1] += f"={argument}"
         else:
             joined.append(argument)
-    return joined
+    kept, warnings = [], []
+    for argument in joined:
+        name, equals, value = argument[2:].partition("=") if argument.startswith("--") else ("", "", "")
+        if name in _LEFTOVERS:
+            warnings.append(f"--{name} has no effect: it was TOCO's, and tflite_convert ignores it too.")
+        else:
+            kept.append(f"--{_OLDER_NAMES[name]}{equals}{value}" if name in _OLDER_NAMES else argument)
+    return kept, warnings
 
 
 def translate(given: dict[str, Any], options: dict[str, Any]) -> tuple[Options, list[str]]:

@@ -25,7 +25,8 @@ usage: tfrewrite MODEL --output=PATH [flags]   rewrite, check the result, write 
        tfrewrite MODEL [flags]                 the same, but write nothing
        tfrewrite --check MODEL...              check models as they are; a folder is searched for models
 
-MODEL is a SavedModel, a binary or text GraphDef, a .keras or .h5 file, or a .zip or .tar.gz that holds one.
+MODEL is a SavedModel, a GraphDef, a .keras or .h5 file, the model.json of Keras or TensorFlow.js, a checkpoint's
+.meta, or a .zip or .tar.gz that holds one.
 A switch is turned off as --noNAME. --flagfile=FILE reads more flags, one a line.
 Exit codes: 0 ok, 1 unsupported or incomplete, 2 bad flags or model, 3 mismatch, 4 a bug in tfrewrite."""
 
@@ -89,8 +90,9 @@ def help_text() -> str:
 
 def parse(argv: list[str]) -> Command:
     values, (argv, files) = _define(), flagfiles.expand(argv)
+    argv, dropped = converter_flags.modernized(argv)
     try:
-        models = values(["tfrewrite", *converter_flags.with_words_joined(argv)])[1:]
+        models = values(["tfrewrite", *argv])[1:]
     except flags.UnrecognizedFlagError as error:
         raise UsageError(f"Unknown flag --{error.flagname}.{suggest(error.flagname, list(values))}") from None
     except flags.Error as error:
@@ -105,7 +107,7 @@ def parse(argv: list[str]) -> Command:
     command = _without_aliases(command)
     format = _format(command, is_converter_line=any(value is not None for value in given(ConverterFlags).values()))
     warnings += filter(None, [misleading_suffix(Path(command.output or ""))] * (format is Format.SAVED_MODEL))
-    command = replace(command, format=format, warnings=tuple(warnings), flagfiles=tuple(files))
+    command = replace(command, format=format, warnings=(*dropped, *warnings), flagfiles=tuple(files))
     if not command.help and not command.version:
         _validate(command)
     return command

@@ -16,8 +16,9 @@ from tfrewrite.frontend.formats.savers import with_saver
 from tfrewrite.ir.analysis.sizes import Limit, input_limits
 from tfrewrite.ir.model import Model
 from tfrewrite.ir.module import Module
+from tfrewrite.runtimes import safety
 from tfrewrite.support import progress
-from tfrewrite.support.diagnostics import Blocker, UsageError
+from tfrewrite.support.diagnostics import Blocker, ModelError, UsageError
 from tfrewrite.verification import original
 
 
@@ -60,6 +61,10 @@ def load(plan: Plan, model: Any) -> Source:
     label = os.fspath(model) if isinstance(model, str | os.PathLike) else f"<{type(model).__name__}>"
     progress.step("reading", progress.Stage.READING)
     loaded = loader.load(model, plan.config, plan.options.time_limit)
+    if loaded.is_only_callable:
+        if not plan.options.allow_unsafe_ops and (objection := safety.objection(loaded, runs_signatures=False)):
+            raise ModelError(f"The SavedModel has no signature, and {objection}.")
+        loaded = loader.with_call_as_signature(loaded, plan.config, plan.options.time_limit)
     source = Source(label, loaded if plan.can.many_signatures else _with_one_signature(loaded))
     return source.for_rewriting() if plan.rewrites else source
 

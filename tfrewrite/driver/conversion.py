@@ -109,5 +109,6 @@ def _with_stated_ranges(plan: Plan, subject: Subject) -> Reply:
     if ranges and len(ranges.input_stats) != len(signature.inputs):
         raise UsageError(f"--mean_values takes a number for each input: {', '.join(signature.inputs)}.")
     model_writer.write_graph_def(model.graph_def, graph_def)
-    arguments = graph_def, key, signature, ranges, plan.options.quantize, output
+    settings = converter.Settings(plan.can.select_ops, plan.options.allow_custom_ops or bool(plan.options.allow_ops))
+    arguments = graph_def, key, signature, ranges, plan.options.quantize, settings, output
     return ask("the converter", tf1_converter.convert, *arguments, seconds=plan.options.time_limit)

@@ -12,6 +12,7 @@ from tfrewrite import targets
 from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.lite import versions
 from tfrewrite.support.capabilities import Capabilities
+from tfrewrite.support.config.flag_fields import flags_of
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.config.quantization import Mode
@@ -60,11 +61,11 @@ class Plan:
     def writing(self, format: Format, path: Path | None) -> Plan:
         return settle(self.config, self.options, self.rewrites, format, path, self.reads)
 
-    def variant(self, config: GraphImportConfig | None = None, **options: Any) -> Plan:
+    def variant(self, config: GraphImportConfig | None = None, **flags: Any) -> Plan:
         """The plan for a rewrite with some flags changed, which leaves no file behind."""
+        imports = {name: flags.pop(name) for name in flags_of(GraphImportConfig).keys() & flags.keys()}
         idle: dict[str, Any] = {"dump_ir": None, "save_failing_inputs": None, "c_array": None, "benchmark": False}
-        changed = replace(self.options, **idle | options)
-        return settle(config or self.config, changed)
+        return settle(replace(config or self.config, **imports), replace(self.options, **idle | flags))
 
 
 def settle(
@@ -87,7 +88,8 @@ def settle(
     else:
         verify = Verify.IF_POSSIBLE if rewrites and target.runner else Verify.NO
     can = _narrowed(target.can, options, mode)
-    plan = Plan(config, options, target, can, rewrites, mode, verify, format, path, (*reads, *options.files_read))
+    reads += (*options.files_read, *([Path(config.custom_objects)] if isinstance(config.custom_objects, str) else ()))
+    plan = Plan(config, options, target, can, rewrites, mode, verify, format, path, reads)
     if conflict := next(_conflicts(plan), None):
         raise UsageError(conflict)
     return plan

@@ -30,5 +30,9 @@ class Model:
     """Keeps a temporary folder alive for as long as the model needs its files."""
     owns_folder: bool = True
     """False for a SavedModel's proto that lies under another name among unrelated files."""
+    companions: tuple[Path, ...] = ()
+    """The user's other files that it was read from."""
+    is_only_callable: bool = False
+    """Whether it has `__call__` in place of a signature."""
     warnings: tuple[str, ...] = ()
     """Choices that were made in reading it."""

@@ -34,14 +34,13 @@ def _blocks(report: Findings, verbose: bool) -> Iterator[list[str]]:
     yield [_text(summary(report))]
     if report.message and report.message not in summary(report):
         yield [_text(f"{report.status}: {report.message}")]
-    rows = [
-        (
-            op + " (allowed)" * (op in report.allowed),
-            *(str(len(blockers)), place(each.origin), ", ".join(map(str, each.operands)), each.reason, each.hint),
-        )
-        for op, blockers in report.blockers_by_op.items()
-        for each in blockers[: None if verbose else 1]
-    ]
+    rows, first_with = [], dict[str, str]()
+    for op, blockers in report.blockers_by_op.items():
+        for each in blockers[: None if verbose else 1]:
+            hint = f"as for {first_with[each.hint]}" if each.hint and each.hint in first_with else each.hint
+            first_with.setdefault(each.hint, op)
+            title, operands = op + " (allowed)" * (op in report.allowed), ", ".join(map(str, each.operands))
+            rows.append((title, str(len(blockers)), place(each.origin), operands, each.reason, hint))
     if rows:
         yield _table(("Op", "Count", "Node", "Operands", "Reason", "What to do"), rows)
     if report.repairs:

@@ -23,7 +23,9 @@ TARGET = Target(
     name="The Select TF runtime",
     check=check,
     can=Capabilities(
-        tflite=True, select_ops=True, quantizations=frozenset({Mode.DYNAMIC_RANGE, Mode.FLOAT16, Mode.INT4})
+        tflite=True,
+        select_ops=True,
+        quantizations=frozenset({Mode.DYNAMIC_RANGE, Mode.FLOAT16, Mode.INT4, Mode.STATED_RANGES}),
     ),
     passes=WORKAROUND_PASSES,
 )

@@ -28,18 +28,25 @@ def is_archive(path: Path) -> bool:
     return zipfile.is_zipfile(path) if start == b"PK" else start == b"\x1f\x8b"
 
 
-def unpack(archive: Path, folder: Path) -> tuple[Path, str | None]:
-    """The model in it, and a warning if it holds others too. No entry can leave `folder`."""
-    progress.step("unpacking", progress.Stage.READING)
+def extract(archive: Path, folder: Path) -> None:
+    """No entry can leave `folder`."""
     try:
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
+                for entry in zipped.infolist():  # as PowerShell writes them
+                    entry.filename = entry.filename.replace("\\", "/")
                 zipped.extractall(folder, list(_within_limits(archive, zipped.infolist())))
         else:
             with tarfile.open(archive) as tarred:
                 tarred.extractall(folder, _within_limits(archive, tarred), filter="data")
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, KeyError) as error:
         raise ModelError(f"'{archive}' is no sound .zip or .tar.gz file: {first_line(error).rstrip('.:')}.") from None
+
+
+def unpack(archive: Path, folder: Path) -> tuple[Path, str | None]:
+    """The model in it, and a warning if it holds others too."""
+    progress.step("unpacking", progress.Stage.READING)
+    extract(archive, folder)
     models = [Path(each) for each in folder_search.find_models(str(folder))]
     names = ", ".join(str(each.relative_to(folder)) for each in models[:8])
     saved = [each for each in models if each.is_dir()]

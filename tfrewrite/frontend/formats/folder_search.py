@@ -22,7 +22,14 @@ def is_unpacked_keras(folder: Path) -> bool:
 
 
 def find_models(root: str) -> list[str]:
-    """At any depth, in the order of their paths. Hidden entries are skipped."""
+    """At any depth, in the order of their paths. Hidden entries are skipped.
+
+    A checkpoint or a model.json counts only where there is nothing else, since it mostly lies beside its export.
+    """
+    return _find(root, _SUFFIXES) or _find(root, (".meta", "model.json"))
+
+
+def _find(root: str, suffixes: tuple[str, ...]) -> list[str]:
     found, seen = [], set()
     for folder, folders, files in os.walk(root, followlinks=True, onerror=lambda error: found.append(error.filename)):
         is_new = os.path.realpath(folder) not in seen
@@ -30,9 +37,7 @@ def find_models(root: str) -> list[str]:
         is_model = saved_model_file(Path(folder)) or is_unpacked_keras(Path(folder))
         folders[:] = sorted(name for name in folders if is_new and not is_model and not name.startswith("."))
         if is_new:
-            models = (
-                name for name in files if name.lower().endswith(_SUFFIXES) and not _NO_MODELS.search(name.lower())
-            )
+            models = (name for name in files if name.lower().endswith(suffixes) and not _NO_MODELS.search(name.lower()))
             found.extend([folder] if is_model else (os.path.join(folder, name) for name in models))
     return sorted(found)
 

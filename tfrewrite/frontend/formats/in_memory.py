@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import io
-import tempfile
 from typing import Any
 
 import tensorflow as tf
 
-from tfrewrite.support import scratch
 from tfrewrite.support.diagnostics import ModelError, first_line
 
 
@@ -19,7 +17,7 @@ def is_keras_model(source: Any) -> bool:
 
 def export_keras(model: Any, folder: str) -> None:
     """Exports what `predict` runs. Keras's own export leaves `training` open, and augmentation layers default to it."""
-    calls = []
+    calls, settings = [], {}
 
     def predict(*inputs: Any) -> Any:
         calls.append(inputs)
@@ -33,9 +31,9 @@ def export_keras(model: Any, folder: str) -> None:
         # Keras 3 exports with an unknown batch, which a layer's own state does not fit.
         structure = model.input if len(inputs) > 1 else inputs[0]
         specs = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype, each.name), structure)
-        exported.export(folder, input_signature=[specs])
-    else:
-        exported.export(folder)
+        settings["input_signature"] = [specs]
+    with contextlib.redirect_stdout(io.StringIO()):  # Keras prints its endpoints
+        exported.export(folder, **settings)
     if not calls:
         raise ModelError("This release of Keras does not export what `predict` runs. Export a SavedModel yourself.")
 
@@ -44,17 +42,13 @@ def _is_stateful(layer: Any) -> bool:
     return bool(getattr(layer, "stateful", False)) or any(map(_is_stateful, getattr(layer, "layers", ())))
 
 
-def export(source: Any) -> tempfile.TemporaryDirectory[str]:
-    folder = scratch.folder()
+def export(source: Any, folder: str) -> None:
     try:
-        with contextlib.redirect_stdout(io.StringIO()):  # Keras prints its endpoints
-            if is_keras_model(source):
-                export_keras(source, folder.name)
-            else:
-                root = tf.Module()
-                root.captured = list(source.variables)
-                tf.saved_model.save(root, folder.name, signatures=source)
+        if is_keras_model(source):
+            export_keras(source, folder)
+        else:
+            root = tf.Module()
+            root.captured = list(source.variables)
+            tf.saved_model.save(root, folder, signatures=source)
     except Exception as error:  # the user's own layers run here, and may raise anything
-        folder.cleanup()
         raise ModelError(f"The model cannot be saved as a SavedModel: {first_line(error)}") from error
-    return folder

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import glob
 import os
-import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfrewrite.frontend.formats import (
     archives,
+    callable_models,
+    checkpoints,
     folder_search,
     in_memory,
     keras_files,
+    model_writer,
     protos,
     saved_files,
     saved_model,
@@ -26,6 +31,7 @@ from tfrewrite.support import scratch
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.diagnostics import Error, ModelError, UsageError
+from tfrewrite.support.isolation import jobs
 
 
 def load(source: Any, config: GraphImportConfig, seconds: float = Options.time_limit) -> Model:
@@ -41,17 +47,32 @@ def load(source: Any, config: GraphImportConfig, seconds: float = Options.time_l
     if isinstance(source, GraphDef):
         return Model(source)
     if isinstance(source, tf.types.experimental.ConcreteFunction) or in_memory.is_keras_model(source):
-        return _load_exported(in_memory.export(source), None, config)
+        return _load_exported(lambda folder: in_memory.export(source, folder), None, config)
     raise UsageError(
         f"A model is a path, a GraphDef, a ConcreteFunction or a Keras model, not {type(source).__name__}."
     )
 
 
+def with_call_as_signature(model: Model, config: GraphImportConfig, seconds: float) -> Model:
+    """TensorFlow loads the model for this, and so runs its initializers."""
+    assert model.saved_model
+    arguments = model.saved_model.folder, config.saved_model_signature_key
+    try:
+        made = _load_exported(
+            lambda folder: jobs.call(callable_models.export, *arguments, folder, seconds=seconds), model.path, config
+        )
+    except jobs.ChildFailed as failure:
+        raise ModelError(f"TensorFlow {failure} while it loaded '{model.path}'.") from None
+    return replace(made, warnings=model.warnings, companions=tuple(model_writer.files_of(model)))
+
+
 def _load_path(path: Path, config: GraphImportConfig, seconds: float) -> Model:
+    if not path.exists() and Path(f"{path}.meta").is_file():
+        return _load_file(Path(f"{path}.meta"), config)
     if not path.exists() and Path(f"{path}.index").is_file():
         raise ModelError(f"'{path}' {wrong_files.CHECKPOINT}")
-    if (suffix := keras_files.suffix_of(path)) is not None:
-        return _load_exported(keras_files.export(path, suffix, seconds), path, config)
+    if suffix := keras_files.suffix_of(path):
+        return _load_exported(lambda folder: keras_files.export(path, suffix, config, folder, seconds), path, config)
     if archives.is_archive(path):
         return _load_archive(path, config, seconds)
     if not path.is_dir():
@@ -100,6 +121,8 @@ def _load_file(file: Path, config: GraphImportConfig) -> Model:
         if config.saved_model_tag_set or config.saved_model_signature_key:
             raise UsageError(f"'{file}' is a GraphDef, which has no tags or signatures to select.")
         return Model(proto, path=file.absolute())
+    if isinstance(proto, MetaGraphDef):
+        return _load_exported(lambda folder: checkpoints.export(proto, file, config, Path(folder)), file, config)
     model = saved_model.select(proto, file.parent.absolute(), config)
     saved = model.saved_model
     assert saved is not None
@@ -113,11 +136,17 @@ def _load_file(file: Path, config: GraphImportConfig) -> Model:
     return model
 
 
-def _load_exported(folder: tempfile.TemporaryDirectory[str], path: Path | None, config: GraphImportConfig) -> Model:
+def _load_exported(export: Callable[[str], Any], path: Path | None, config: GraphImportConfig) -> Model:
+    """`export` writes a SavedModel into the folder that it gets. It may return the other files that it has read."""
+    folder = scratch.folder()
     try:
+        companions = export(folder.name)
         model = _load_file(Path(folder.name, "saved_model.pb"), config)
-    except BaseException:
+    except BaseException as error:
         folder.cleanup()
+        if isinstance(error, Error) and path:  # the temporary folder means nothing to the user
+            error.args = (str(error).replace(folder.name, str(path)),)
         raise
+    model.companions = tuple(each.absolute() for each in companions or ())
     model.path, model.scratch = path and path.absolute(), (folder, model.scratch)
     return model

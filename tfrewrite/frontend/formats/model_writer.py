@@ -22,7 +22,8 @@ from tfrewrite.support.diagnostics import ModelError
 def files_of(model: Model) -> list[Path]:
     """The files and folders that the model is read from. Linked variables may lie in another model's folder."""
     entries = saved_files.entries(model)
-    return [*filter(None, [model.path]), *entries, *(file for entry in entries for file in entry.glob("*"))]
+    inner = (file for entry in entries for file in entry.glob("*"))
+    return [*filter(None, [model.path]), *model.companions, *entries, *inner]
 
 
 def save(model: Model, path: Path, reads: Sequence[Path] = ()) -> None:

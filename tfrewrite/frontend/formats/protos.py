@@ -1,4 +1,4 @@
-"""The bytes of a file as a GraphDef or SavedModel proto, binary or text."""
+"""The bytes of a file as a GraphDef, SavedModel or MetaGraph proto, binary or text."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from google.protobuf import message, text_format
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfrewrite.frontend.formats import wrong_files
@@ -19,7 +20,7 @@ MAX_PROTO_BYTES = 2**31 - 1
 
 def parse(file: Path) -> Any:
     data = _read(file)
-    for kind in (SavedModel, GraphDef):
+    for kind in (SavedModel, GraphDef, MetaGraphDef):
         if (proto := _parse_binary(kind, data)) is not None:
             return proto
     if description := wrong_files.describe(file, data):
@@ -61,9 +62,7 @@ def _read(file: Path) -> bytes:
 def _parse_text(file: Path, text: str) -> Any:
     first = re.search(r"^[ \t]*(\w+)", text, re.MULTILINE)
     field = first.group(1) if first else ""
-    if field in ("meta_info_def", "graph_def"):
-        raise ModelError(f"'{file}' {wrong_files.META_GRAPH}")
-    proto = SavedModel() if field in SavedModel.DESCRIPTOR.fields_by_name else GraphDef()
+    proto = next((kind for kind in (SavedModel, MetaGraphDef) if field in kind.DESCRIPTOR.fields_by_name), GraphDef)()
     try:
         text_format.Parse(text, proto)
         proto = type(proto).FromString(proto.SerializeToString())  # only the binary form has a limit on nesting
@@ -78,7 +77,7 @@ def _parse_text(file: Path, text: str) -> Any:
 
 
 def _graphs(proto: Any) -> list[Any]:
-    return [proto] if isinstance(proto, GraphDef) else [each.graph_def for each in proto.meta_graphs]
+    return [getattr(each, "graph_def", each) for each in getattr(proto, "meta_graphs", [proto])]
 
 
 def _holds_a_graph(proto: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tfrewrite.frontend.formats import hub_modules
+from tfrewrite.frontend.formats import callable_models, hub_modules
 from tfrewrite.ir import attrs
 from tfrewrite.ir.model import Model, SavedModel
 from tfrewrite.ir.module import Port, Signature, split_tensor_name
@@ -22,6 +22,8 @@ def select(proto: Any, folder: Path, config: GraphImportConfig) -> Model:
     if not proto.saved_model_schema_version and not meta_graph.HasField("object_graph_def"):
         hub_modules.complete(proto, meta_graph)
     keys = sorted(key for key in meta_graph.signature_def if not key.startswith("__saved_model_"))
+    if not keys and callable_models.is_callable(meta_graph):
+        return Model(meta_graph.graph_def, {}, SavedModel(proto, meta_graph, folder), folder, is_only_callable=True)
     if wanted := config.saved_model_signature_key:
         chosen = [wanted] if wanted in keys else list(dict.fromkeys(split_names(wanted)))
         for key in chosen or [wanted]:

@@ -8,17 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import empty_pb2, message, unknown_fields
-from tensorflow.core.protobuf import meta_graph_pb2
 
-_EXPORT = (
-    "Restore it in the code that made it and export a SavedModel (tf.saved_model.save, or "
-    "tf.compat.v1.saved_model.simple_save), or freeze it with freeze_graph."
-)
-CHECKPOINT = f"is a TensorFlow checkpoint, which holds weights and no signature. {_EXPORT}"
-META_GRAPH = (
-    "is a checkpoint's MetaGraph (.meta): a training graph with no weights. Load it with "
-    "tf.compat.v1.train.import_meta_graph, restore the checkpoint, and export a SavedModel with "
-    "tf.compat.v1.saved_model.simple_save; or freeze it with freeze_graph."
+CHECKPOINT = (
+    "is a TensorFlow checkpoint, which holds weights and no graph. Name its .meta file if it has one. "
+    "Otherwise restore it in the code that made it, and export a SavedModel."
 )
 LFS_POINTER = "is a Git LFS pointer, not the file itself. Run 'git lfs pull'."
 _ARCHIVE = "is an archive or a compressed file, and no .zip or .tar.gz. Unpack it, and name the model in it."
@@ -32,7 +25,7 @@ _BY_START = {
     rb"\x93NUMPY": "is a NumPy array, not a model.",
     rb"\x80[\x02-\x05]": "is a Python pickle, not a TensorFlow model.",
     rb"(?i:\s*<(!doctype|html|\?xml))": "is a web page or XML, not a model. Did a download fail?",
-    rb'\s*\{\s*"': "is JSON, not a model. A TensorFlow.js model or a Keras config must first become a SavedModel.",
+    rb'\s*\{\s*"': "is JSON, and no whole config of a Keras or TensorFlow.js model.",
     rb"model_checkpoint_path:": CHECKPOINT,
 }
 
@@ -58,9 +51,9 @@ def describe(file: Path, data: bytes) -> str | None:
             return "is a SavedModel's fingerprint. Name the folder that it lies in."
         if {(1, 0), (7, 2)} <= fields:  # an ONNX ModelProto has a number as field 1 and its graph as field 7
             return "is an ONNX model. tfrewrite reads TensorFlow models only."
-        return META_GRAPH if meta_graph_pb2.MetaGraphDef.FromString(data).graph_def.node else None
     except message.DecodeError:
-        return None
+        pass
+    return None
 
 
 def _fields(data: bytes) -> set[tuple[int, int]]:

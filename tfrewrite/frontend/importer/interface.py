@@ -11,6 +11,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfrewrite.frontend.importer import defaults
 from tfrewrite.frontend.importer.constant_inputs import make_constant
+from tfrewrite.frontend.importer.example_features import replace_parsers
 from tfrewrite.frontend.importer.input_cuts import cut, placeholder_for
 from tfrewrite.ir import calls, clones
 from tfrewrite.ir.facts import Fact, compatible, refine_shape
@@ -42,6 +43,8 @@ class Binder:
         for inputs, _ in found.values():
             for value in inputs.values():
                 self._module.pin(tensor_name(value), value)
+        if self._config.example_features:
+            self._take_features(*next(iter(found.values()), ({}, {})))
         if self._config.constant_inputs:
             self._make_constants(found)
         if found and self._keeps_interface(found.values()):
@@ -50,6 +53,17 @@ class Binder:
             key = next(iter(found), self._config.graph_func_name)
             self._module.has_new_interface = model.saved_model is not None
             self._bind_arrays(key, *found.get(key, ({}, {})))
+
+    def _take_features(self, inputs: _Named, outputs: _Named) -> None:
+        """For the first signature, too."""
+        self._module.has_lost_inputs, self._module.public_functions = True, frozenset()
+        pinned = self._inline_calls(outputs)
+        nodes = self._graph.ordered([value.node for value in outputs.values()] or None)
+        features, parsed = replace_parsers(self._module, nodes)
+        outputs.update({key: self._module.tensor(tensor) for key, tensor in pinned.items()})
+        for key in [key for key, value in inputs.items() if value in parsed]:
+            del inputs[key]
+        inputs.update(sorted(features.items()))
 
     def _make_constants(self, found: dict[str, tuple[_Named, _Named]]) -> None:
         """For the first signature, which is the one that a new interface is made from."""
@@ -77,7 +91,7 @@ class Binder:
         is_known = all(any(_lookup(name, inputs) for inputs, _ in sides) for name in config.input_arrays)
         wanted = [{_lookup(name, outputs) for name in config.output_arrays} for _, outputs in sides]
         is_all = not config.output_arrays or any(names == set(outputs) for names, (_, outputs) in zip(wanted, sides))
-        return is_known and is_all and not config.control_output_arrays and not config.constant_inputs
+        return is_known and is_all and not config.control_output_arrays and not self._module.has_lost_inputs
 
     def _bind_signatures(self, found: dict[str, tuple[_Named, _Named]], model: Model) -> None:
         arrays = input_arrays(self._config, list(next(iter(found.values()))[0]))
@@ -145,8 +159,11 @@ class Binder:
 
     def _expose(self, names: list[str], known: _Named, outputs: _Named) -> None:
         """Inlines the top-level calls if a name can only mean a node inside one."""
-        if all(name in known or split_tensor_name(name)[0] in self._graph.nodes for name in names):
-            return
+        if not all(name in known or split_tensor_name(name)[0] in self._graph.nodes for name in names):
+            self._inline_calls(outputs)
+
+    def _inline_calls(self, outputs: _Named) -> dict[str, str]:
+        """Returns the name under which each output is pinned."""
         for value in outputs.values():
             self._module.pin(tensor_name(value), value)
         pinned = {key: tensor_name(value) for key, value in outputs.items()}
@@ -164,6 +181,7 @@ class Binder:
             for node in inlined:
                 for control in list(node.controls):
                     node.drop_control(control)
+        return pinned
 
     def _node(self, flag: str, name: str, known: Iterable[str] = ()) -> Node:
         if name not in self._graph.nodes:

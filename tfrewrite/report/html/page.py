@@ -6,7 +6,7 @@ import base64
 import hashlib
 import math
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
@@ -103,13 +103,18 @@ def _cards(parent: Element, model: Findings, prefix: str) -> _Cards:
 
     blockers, repairs = defaultdict(list), defaultdict(list)
     for each in model.blockers:
-        blockers[each.op, each.reason, each.hint].append(each.origin)
-    for (op, reason, hint), origins in blockers.items():
-        is_allowed = op in model.allowed
-        card("blocker", op + " (allowed)" * is_allowed, origins, f"Why: {reason}", "" if is_allowed else hint)
+        blockers[each.op, each.reason, "" if each.op in model.allowed else each.hint].append(each.origin)
+    uses = Counter(hint for _, _, hint in blockers if hint)
+    shared = [hint for hint, count in uses.items() if count > 1]
     if (remedy := model.remedy) and remedy.share:
-        hint = next((each.hint for each in model.blockers if each.hint.endswith(shlex.join(flags))), "")
-        card("cut", "The proposed cut", (*remedy.starts, *remedy.ends), "It leaves every blocker outside.", hint)
+        shown = min((hint for hint in uses if hint.endswith(shlex.join(flags))), key=len, default="")
+        card("cut", "The proposed cut", (*remedy.starts, *remedy.ends), "It leaves every blocker outside.", shown)
+        shared, uses[shown] = [hint for hint in shared if hint != shown], 0
+    for hint in shared:
+        served = ", ".join(dict.fromkeys(op for op, _, its in blockers if its == hint))
+        card("remedy", "One remedy for several blockers", (), f"For {served}.", hint)
+    for (op, reason, hint), origins in blockers.items():
+        card("blocker", op + " (allowed)" * (op in model.allowed), origins, f"Why: {reason}", hint * (uses[hint] == 1))
     for repair in model.repairs:
         repairs[text.kind_of(repair)].append(repair)
     for alike in repairs.values():

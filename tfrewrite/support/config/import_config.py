@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Unpack
 
-from tfrewrite.support.config import grammar
+from tfrewrite.support.config import grammar, user_functions
 from tfrewrite.support.config.flag_fields import Parser, flag, parse_all, switch, text
+from tfrewrite.support.config.keywords import ImportKeywords
 from tfrewrite.support.diagnostics import UsageError
 from tfrewrite.support.shapes import Shape, format_shape
 
@@ -73,6 +74,14 @@ class GraphImportConfig:
     saved_model_signature_key: str | None = _flag(
         "Work on these signatures only, with commas. By default on all.", text, None
     )
+    example_features: bool = switch("Import", "An input of serialized tf.Examples becomes one input for each feature.")
+    custom_objects: Any = flag(
+        "Import",
+        "A .py file or a module that defines a Keras model's own layers and functions.",
+        user_functions.parse_objects,
+        None,
+    )
+    trust_keras_code: bool = switch("Import", "Load a Keras file's Lambda layers, which run the file's own code.")
 
     def __post_init__(self) -> None:
         if not self.graph_func_name:
@@ -81,7 +90,7 @@ class GraphImportConfig:
             self._inputs_named(self.input_arrays)
 
     @classmethod
-    def from_flags(cls, **flags: Any) -> GraphImportConfig:
+    def from_flags(cls, **flags: Unpack[ImportKeywords]) -> GraphImportConfig:
         """Takes each import flag by its name, with the text that the command line takes."""
         return cls(**parse_all(cls, flags, "import flag"))
 
@@ -110,7 +119,7 @@ class GraphImportConfig:
                 value = ":".join(map(format_shape, value))
             elif field.name == "constant_inputs":
                 value = ",".join(map("=".join, value))
-            elif isinstance(value, tuple):
+            elif isinstance(value, tuple | dict):
                 value = ",".join(entry or "" for entry in value)
             lines.append(f"  {field.name}: {'(default)' if value in ('', None) else value}")
         return "\n".join(lines)

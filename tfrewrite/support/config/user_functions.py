@@ -1,4 +1,4 @@
-"""The value of --replacements: a mapping from op names to functions, or MODULE:NAME, which says where one is."""
+"""The user's own code, which --replacements and --custom_objects name."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from tfrewrite.support.config.flag_fields import path
 from tfrewrite.support.diagnostics import UsageError, first_line, suggest
 
 
@@ -27,17 +28,28 @@ def load(value: Any) -> Mapping[str, Callable[..., Any]]:
     return _imported(value, os.getcwd()) if isinstance(value, str) else value or {}
 
 
+def parse_objects(name: str, value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else path(name, value)
+
+
+def names_in(flag: str, module: str) -> dict[str, Any]:
+    """Imports a module or runs a file, which may import those beside it."""
+    folders = [os.getcwd(), os.path.dirname(os.path.abspath(module))]
+    sys.path[:0] = folders
+    try:
+        return runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
+    except (Exception, SystemExit) as error:  # the user's code may raise every kind
+        raise UsageError(f"--{flag}: cannot import '{module}': {type(error).__name__}: {first_line(error)}") from error
+    finally:
+        for folder in folders:
+            sys.path.remove(folder)
+
+
 @cache
 def _imported(place: str, folder: str) -> dict[str, Callable[..., Any]]:
+    """`folder` is the working one, on which the meaning of `place` depends."""
     module, _, name = place.rpartition(":")
-    sys.path.insert(0, folder)
-    try:
-        names = runpy.run_path(module) if module.endswith(".py") else vars(importlib.import_module(module))
-    except (Exception, SystemExit) as error:  # the user's code may raise every kind
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise UsageError(f"--replacements: cannot import '{module}': {cause}") from error
-    finally:
-        sys.path.remove(folder)
+    names = names_in("replacements", module)
     if name not in names:
         raise UsageError(f"--replacements: '{module}' has no '{name}'.{suggest(name, names)}")
     if not isinstance(names[name], Mapping):
