@@ -12,16 +12,19 @@ import tfrewrite
 from tests.helpers import TESTDATA
 from tests.helpers.command import run_cli, save_program
 from tfrewrite.report.findings import Findings
+from tfrewrite.support.config.keywords import ImportKeywords, Keywords
 
 NAMES = """Error GraphImportConfig MismatchError ModelError Report Result UnsupportedError UsageError check rewrite
 to_tflite verify"""
 IMPORT_FLAGS = """input_arrays input_data_types input_shapes output_arrays control_output_arrays prune_unused_nodes
 upgrade_legacy restrict_functionalization_to_tpu_nodes convert_legacy_fed_inputs graph_as_function graph_func_name
-enable_shape_inference saved_model_tag_set saved_model_signature_key constant_inputs"""
+enable_shape_inference saved_model_tag_set saved_model_signature_key constant_inputs example_features custom_objects
+trust_keras_code"""
 OPTIONS = """enable_dynamic_update_slice default_to_single_batch allow_tensorlist_pass_through keep_lstm_fusion
 optimize_loops narrow_float64 repair_ops quantize target supported_ops_file allow_ops time_limit verify verify_inputs
 rtol atol allow_unsafe_ops dump_ir save_failing_inputs replacements text_as_bytes
-unroll stream_frames calibration_inputs inference_input_type inference_output_type c_array
+unroll stream_frames calibration_inputs inference_input_type inference_output_type c_array keep_float min_runtime
+benchmark verify_file generate_inputs
 allow_custom_ops inference_type mean_values std_dev_values default_ranges_min default_ranges_max"""
 COMMAND_FLAGS = """output output_file graph_def_file saved_model_dir keras_model_file check jobs report verbose help
 version target_ops post_training_quantize quantize_weights quantize_to_float16 output_format enable_v1_converter
@@ -56,6 +59,8 @@ def test_flags():
     assert sorted(field.name for field in dataclasses.fields(tfrewrite.GraphImportConfig)) == sorted(
         IMPORT_FLAGS.split()
     )
+    assert sorted(ImportKeywords.__annotations__) == sorted(IMPORT_FLAGS.split())
+    assert sorted(Keywords.__annotations__) == sorted(f"{IMPORT_FLAGS} {OPTIONS}".split())
     keywords = {**dict.fromkeys(OPTIONS.split()), "target": "lists"}
     assert tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt", **keywords).report.ok
 

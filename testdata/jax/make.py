@@ -37,7 +37,11 @@ MODULES = {
     "step": (lambda x: jnp.tanh(jnp.cumsum(x, 0)), "b,3", ["cpu"]),
     "erf": (lambda x: lax.erf(x @ WEIGHTS), "b,3", ["cpu"]),
     "top_k": (lambda x: lax.top_k(x, 2)[0], "b,3", ["cpu"]),
-    "eigenvalues": (lambda x: jnp.linalg.eigvalsh(x.T @ x)[None], "b,3", ["cpu"]),
+    "pool_gradient": (
+        jax.grad(lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, 2), (1, 1), "VALID").sum()),
+        "b,3",
+        ["cpu"],
+    ),
     **{name: (lambda x, each=each: [f(x) for f in each], "b,t,6", ["cpu"]) for name, each in GROUPS.items()},
 }
 

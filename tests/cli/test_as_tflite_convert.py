@@ -25,6 +25,12 @@ LINES = {
     "int8": f"{TRAINED} --inference_type=INT8 --mean_values=0",
     "default_ranges": f"{TWO} --inference_type=UINT8 --mean_values=0,128 --std_dev_values=255,64 "
     "--default_ranges_min=-3 --default_ranges_max=3",
+    "singular": "--graph_def_file={plain} --input_array=image --output_array=boxes --input_shape=3,40 "
+    "--input_format TENSORFLOW_GRAPHDEF --input_data_type=FLOAT",
+    "uint8_select": f"{TRAINED} --inference_type=UINT8 --mean_values=128 --target_ops=TFLITE_BUILTINS,SELECT_TF_OPS",
+    "detector": "--graph_def_file={detector} --input_arrays=x --input_shapes=1,8,4 --inference_type=QUANTIZED_UINT8 "
+    "--mean_values=128 --std_dev_values=128 --allow_custom_ops --output_arrays="
+    + ",".join(f"TFLite_Detection_PostProcess{each}" for each in ("", ":1", ":2", ":3")),
     "custom": "--graph_def_file={plain} --input_arrays=mask --output_arrays=odd --allow_custom_ops true",
     "select": "--graph_def_file={plain} --input_arrays=mask --output_arrays=select "
     "--target_ops=TFLITE_BUILTINS,SELECT_TF_OPS",
@@ -40,9 +46,30 @@ for line in json.loads(sys.argv[1]):
 
 def write_graph(path, build):
     with tf.Graph().as_default() as graph:
-        build()
-    path.write_bytes(graph.as_graph_def().SerializeToString())
+        more = build()
+    path.write_bytes(graph.as_graph_def().SerializeToString() + (more or b""))
     return path
+
+
+def detector():
+    """The end of a graph as the Object Detection API exports it, with an op that TensorFlow does not know."""
+    fake, x = tf.quantization.fake_quant_with_min_max_args, tf.compat.v1.placeholder(tf.float32, [1, 8, 4], "x")
+    fake(tf.nn.relu(x := fake(x, -1, 1)), 0, 1, name="boxes")
+    fake(tf.sigmoid(x), 0, 1, name="scores")
+    tf.constant(WEIGHTS[:8, :4], name="anchors")
+    attrs = {
+        **{
+            name: {"i": 3}
+            for name in ("max_detections", "num_classes", "detections_per_class", "max_classes_per_detection")
+        },
+        **{name: {"f": 0.5} for name in ("nms_score_threshold", "nms_iou_threshold", *(f"{c}_scale" for c in "xyhw"))},
+        **{name: {"b": True} for name in ("use_regular_nms", "_output_quantized")},
+        "_support_output_type_float_in_quantized_op": {"b": True},
+        "_output_types": {"list": {"type": [tf.float32.as_datatype_enum] * 4}},
+    }
+    op = "TFLite_Detection_PostProcess"
+    node = {"name": op, "op": op, "input": ["boxes", "scores", "anchors"], "attr": attrs}
+    return tf.compat.v1.GraphDef(node=[node]).SerializeToString()
 
 
 def plain():
@@ -63,7 +90,9 @@ def trained():
 def lines(tmp_path_factory):
     """Each line, and the file that tflite_convert makes of it. One process makes them all."""
     folder = tmp_path_factory.mktemp("stock")
-    paths = {build.__name__: write_graph(folder / f"{build.__name__}.pb", build) for build in (plain, trained)}
+    paths = {
+        build.__name__: write_graph(folder / f"{build.__name__}.pb", build) for build in (plain, trained, detector)
+    }
     found = {name: ["--enable_v1_converter", *line.format(**paths).split()] for name, line in LINES.items()}
     found["saved_model"] = [f"--saved_model_dir={save_program(folder / 'm', lambda x: tf.tanh(x), x=[None, 2])}"]
     found["saved_model"] += ["--saved_model_signature_key=serving_default", "--saved_model_tag_set=serve"]
@@ -99,7 +128,7 @@ def custom_codes(path):
 def test_both_commands_make_the_same_model(lines, name, tmp_path):
     (line, stock), ours = lines[name], tmp_path / "model.bin"
     outcome = run_cli(*line, f"--output_file={ours}")
-    assert outcome.code == 0, outcome
+    assert outcome.code == 0, outcome.out + outcome.err
     assert (interface(ours), custom_codes(ours)) == (interface(stock), custom_codes(stock))
     for got, wanted in zip(answers(ours), answers(stock), strict=True) if not custom_codes(stock) else ():
         np.testing.assert_allclose(got, wanted, atol=1e-6)
@@ -133,7 +162,8 @@ def test_ranges_that_ruin_the_model_are_a_mismatch(tmp_path):
         ("--output_format=GRAPHVIZ_DOT", "--report=html"),
         ("--experimental_select_user_tf_ops=Mine", "--allow_custom_ops"),
         ("--target_ops=EXPERIMENTAL_STABLEHLO_OPS", "--target"),
-        ("--target_ops=TFLITE_BUILTINS_INT8", "--calibration_inputs"),
+        ("--target_ops=EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8", "--calibration_inputs"),
+        ("--input_shapez=1", "Did you mean 'input_shapes'"),
         ("--inference_type=QUANTIZED_UINT8", "--mean_values"),
         ("--mean_values=1,2 --std_dev_values=1", "go together"),
         ("--mean_values=x --std_dev_values=1", "takes numbers"),

@@ -85,7 +85,7 @@ def test_c_array_compiles_whatever_the_names(compiler, suffix, tmp_path):
 
 def test_streaming_saved_model_whose_length_the_blocks_do_not_fill(model, tmp_path):
     code, report = run_json(model, "--stream_frames=4", "--verify", f"--output={tmp_path / 'out'}")
-    assert (code, report["verification"]["runtimes"]) == (0, ["TensorFlow", "LiteRT"])
+    assert (code, report["verification"]["runtimes"]) == (0, ["TensorFlow", "LiteRT", "CompiledModel"])
     states = {each["input"]: np.zeros(each["shape"], each["dtype"]) for each in report["states"]}
     (answer,) = run_saved_model(tmp_path / "out", [{"x": X["x"][:, :4], **states}])
     np.testing.assert_allclose(answer["y"], rnn(X["x"])[:, :4], atol=1e-5)
@@ -100,10 +100,10 @@ def test_without_the_interpreter_the_report_says_so(model, monkeypatch):
 
 def test_micro_names_all_that_it_lacks(tmp_path):
     def program(x):
-        return tf.reduce_sum(tf.math.top_k(x, 2).values) + tf.reduce_sum(tf.unique(x).y)
+        return tf.reduce_sum(tf.math.top_k(x, 2).values) + tf.reduce_sum(tf.atan2(x, x[::-1]))
 
     code, report = run_json(save_program(tmp_path / "m", program, x=[4]), "--target=micro", "--noverify")
-    assert code == 1 and {"TopKV2", "Unique"} <= counts(report).keys()
+    assert code == 1 and {"TopKV2", "Atan2"} <= counts(report).keys()
 
 
 def test_unknown_length_is_an_error_for_micro(tmp_path):

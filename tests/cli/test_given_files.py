@@ -28,7 +28,7 @@ def test_flex_ops_are_named(tmp_path):
     converter = tf.lite.TFLiteConverter.from_saved_model(
         str(save_program(tmp_path / "m", lambda x: tf.roll(x, 1, 0), x=[2]))
     )
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.SELECT_TF_OPS]
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
     (file := tmp_path / "m.tflite").write_bytes(converter.convert())
     assert counts(run_json("--check", file)[1]) == {"Roll": 1} and run_cli("--check", file, "--target=flex").code == 0
 

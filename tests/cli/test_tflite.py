@@ -25,7 +25,7 @@ def recurrent():
 
 def test_one_command_gives_a_verified_file(tmp_path):
     code, report = run_json(f"--saved_model_dir={TESTDATA / 'lstm'}", f"--output_file={tmp_path / 'm.TFLITE'}")
-    assert (code, report["verification"]["runtimes"]) == (0, ["TensorFlow", "LiteRT"])
+    assert (code, report["verification"]["runtimes"]) == (0, ["TensorFlow", "LiteRT", "CompiledModel"])
     assert report["verification"]["runs"] > 5 and report["verification"]["max_abs_error"] < 1e-5
     flatbuffer, feed = (tmp_path / "m.TFLITE").read_bytes(), {"x": floats(4, 9, 3)}
     assert keys_of(flatbuffer) == ["serving_default"]
@@ -95,7 +95,7 @@ def test_quantization_that_ruins_the_answers_is_a_mismatch(tmp_path):
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
 def test_code_in_a_keras_file_is_not_run(tmp_path, name):
     keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x + 1)]).save(tmp_path / name)
-    assert_refused(run_cli(tmp_path / name), "safe mode")
+    assert_refused(run_cli(tmp_path / name), "--trust_keras_code")
 
 
 def test_keras_files_that_are_not_whole_models(recurrent, tmp_path):
@@ -116,7 +116,7 @@ def test_report_and_file_share_one_conversion(tmp_path, reads_report_first):
         assert not reads_report_first or result.report.ok
         result.save(tmp_path / "m.tflite")
         assert tfrewrite.to_tflite(result) == (tmp_path / "m.tflite").read_bytes()
-        assert result.report.verification["runtimes"] == ["TensorFlow", "LiteRT"]
+        assert result.report.verification["runtimes"] == ["TensorFlow", "LiteRT", "CompiledModel"]
     texts = [step.text for step in steps]
     assert texts.count("converting") == texts.count("running the original") == 1
 

@@ -21,7 +21,7 @@ def notes_of(graph_def, config, **options):
     return tfrewrite.rewrite(graph_def, config, **options)._candidate.module.notes
 
 
-def assert_repairs(ops, program, *feeds, shapes=None, error=None, **options):
+def assert_repairs(ops, program, *feeds, shapes=None, error=None, twice=True, **options):
     """The named ops are repaired, and each output stays within the bounds of the rules that it depends on."""
     graph_def, config = trace(program, feeds[0], shapes)
     result = tfrewrite.rewrite(graph_def, config, **options)
@@ -32,7 +32,9 @@ def assert_repairs(ops, program, *feeds, shapes=None, error=None, **options):
         name: max(_ERRORS.get(each.rule, 0) for each in behind[name]) if error is None else error for name in behind
     }
     half = max(errors.values()) / 2
-    assert_rewrites(graph_def, config, feeds, rtol=half, atol=half, result=result, errors=errors, **options)
+    assert_rewrites(
+        graph_def, config, feeds, rtol=half, atol=half, result=result, errors=errors, twice=twice, **options
+    )
     for name, repairs in behind.items():
         note_comparison(errors[name], {each.origin for each in repairs})
     return result

@@ -57,7 +57,9 @@ def assert_same(got, wanted, rtol=1e-5, atol=1e-5):
             np.testing.assert_array_equal(actual, expected, err_msg=name)
 
 
-def assert_rewrites(graph_def, config, feeds, litert=True, rtol=1e-5, atol=1e-5, result=None, errors=None, **options):
+def assert_rewrites(
+    graph_def, config, feeds, litert=True, rtol=1e-5, atol=1e-5, result=None, errors=None, twice=True, **options
+):
     """The result answers as the original does, and a second rewrite changes nothing. Returns the result.
 
     `errors` has tighter bounds for single outputs.
@@ -73,8 +75,10 @@ def assert_rewrites(graph_def, config, feeds, litert=True, rtol=1e-5, atol=1e-5,
             for name, error in (errors or {}).items():  # half each, since the two tolerances add up
                 assert_same({name: answers[name]}, {name: wanted[name]}, error / 2, error / 2)
     note_comparison(rtol + atol)
-    if ops_in(result.graph_def).total() < MAX_REWRITTEN_TWICE:
-        assert tfrewrite.rewrite(result.graph_def, config, **options).graph_def == result.graph_def
+    if twice and ops_in(result.graph_def).total() < MAX_REWRITTEN_TWICE:
+        again = tfrewrite.rewrite(result.graph_def, config, **options).graph_def
+        is_same = again == result.graph_def  # pytest would take minutes to show where two protos differ
+        assert is_same, f"a second rewrite adds {ops_in(again) - ops_in(result.graph_def)}"
     return result
 
 

@@ -4,6 +4,7 @@ import tensorflow as tf
 import tfrewrite
 from tests.helpers import GraphRunner, assert_lowers, floats, ints, ops_in, trace
 from tests.helpers import lists as L
+from tests.helpers.passes import module_of
 
 pytestmark = pytest.mark.quick
 
@@ -22,6 +23,12 @@ def test_shapes_pass_through_calls_loops_and_branches():
 
     result = rewrite_pinned(lambda x: inner(x), {"x": floats(1, 1)}, "5,3")
     assert result.report.outputs[0]["shape"] == [5, 7]
+
+
+def test_broadcast_does_not_keep_a_size_that_may_be_1():
+    module = module_of(lambda x, shape: tf.broadcast_to(x, shape), x=[None, 4], shape=tf.TensorSpec([2], tf.int32))
+    (node,) = (each for each in module.walk() if each.op == "BroadcastTo")
+    assert node.outputs[0].fact.dims[0] != node.inputs[0].fact.dims[0] and node.outputs[0].shape == (None, 4)
 
 
 def test_variable_that_grows_is_unknown_after_the_loop():

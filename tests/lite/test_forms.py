@@ -52,6 +52,11 @@ PROGRAMS = {
         tf.add_n([x, x * x, tf.tanh(x)]),
         tf.stack(tf.unstack(x, axis=1)[::-1]),
     ],
+    "causal attention": lambda x, ids: [
+        tf.nn.softmax(tf.where(np.tri(3, dtype=bool), tf.matmul(x, x, transpose_b=True), -1e4)) @ x,
+        tf.where(np.tri(2, 3, dtype=bool), ids, ids * 3),
+        tf.concat([x, x], 1),
+    ],
     "five axes": lambda x, ids: [
         tf.reshape(each, [-1, 2])
         for each in (

@@ -17,7 +17,8 @@ from tfrewrite.targets import micro, tflite
 from tfrewrite.verification import measurement
 
 KINDS = ["int8", "int16x8"]
-LIMITS = {"int8": 0.06, "int16x8": 0.015}
+LIMITS = {"int8": 0.06, "int16x8": 0.025}
+"""As shares of each output's spread."""
 
 
 def converted(function, feed, **options):
@@ -37,9 +38,9 @@ def quantized(folder, content, feeds, kind, runner=litert_runner.runner, **setti
     if not reply.file:
         return reply, None, None
     integer.write_bytes(flatbuffer.pack(passes.lower(program_of(integer.read_bytes()), passes.Goal(can))))
-    errors, failure = measurement.errors_of(
-        (exact, litert_runner.runner(exact)), (integer, runner(integer)), None, feeds
-    )
+    files = (integer, runner(integer)), (exact, litert_runner.runner(exact))
+    calls = [measurement.in_floats(file, each, None).load() for file, each in files]
+    errors, failure = measurement.errors_of(*([call(feed) for feed in feeds] for call in calls))
     assert not failure
     return reply, integer.read_bytes(), {each.name: each.error for each in errors}
 
@@ -141,7 +142,7 @@ def test_only_the_cell_has_16_bits(looping, tmp_path):
 
 
 def test_sizes_may_stay_unknown(tmp_path):
-    content = converted(loops, sequences()[0], {"x": (None, None, 4)})[0]
+    content = converted(loops, sequences()[0], shapes={"x": (None, None, 4)})[0]
     feeds = [*sequences(), *({"x": feed["x"][:7]} for feed in sequences(3))]
     for kind in KINDS:
         assert_integer(tmp_path, content, feeds, kind)

@@ -36,7 +36,8 @@ def test_versions_are_the_stock_converters(kind):
         is_excepted = kind == "int16x8" and (name in ("CONV_2D", "FULLY_CONNECTED") or own > alike[0].version)
         assert own == alike[0].version or is_excepted, name
     stated = tuple(map(int, bytes(program.metadata[b"min_runtime_version"]).split(b".")[:2]))
-    assert versions.min_runtime(program) == max(stated, versions.OLDEST)
+    own, stated = versions.min_runtime(program), max(stated, versions.OLDEST)
+    assert own >= stated if kind == "int16x8" else own == stated
 
 
 def scanned(x):

@@ -25,8 +25,8 @@ def running_sum(x):
 
 
 def test_no_pass_changes_a_plain_graph():
-    passes = [each.run for each in (*PASSES, *WORKAROUND_PASSES)]
-    assert not any(run(module_of(lambda x: tf.tanh(x), x=[None]), *passes))
+    for passes, shape in ((PASSES, [None]), (WORKAROUND_PASSES, [4])):  # an output that may be empty is copied
+        assert not any(run(module_of(lambda x: tf.tanh(x), x=shape), *(each.run for each in passes)))
 
 
 def test_unread_list_goes_with_its_loop_variable():

@@ -68,6 +68,6 @@ def test_text_shows_the_interface_the_file_and_each_stage(tmp_path):
     outcome = run_cli(model, f"--output={tmp_path / 'm.tflite'}")
     lines = [line.strip() for line in outcome.out.splitlines()]
     assert lines[1:3] == ["inputs: x float32[?,2]", "outputs: y float32[?,2]"]
-    assert [line.partition(":")[0] for line in lines[3:]] == ["rewritten", "repaired", "verified", "written"]
+    assert [line.partition(":")[0] for line in lines[3:]] == ["rewritten", "repaired", "runs in", "verified", "written"]
     assert "and 2 more" in lines[4] and lines[-1].endswith(f"({(tmp_path / 'm.tflite').stat().st_size / 1000:.1f} kB)")
     assert "] converting\n" in outcome.err and "] running the result in LiteRT\n" in outcome.err

@@ -7,17 +7,30 @@ import tensorflow as tf
 import tfrewrite
 from tests.helpers import floats, trace
 from tfrewrite.support.config.options import Options
-from tfrewrite.support.config.quantization import Mode
 from tfrewrite.verification.agreement import agreement
 from tfrewrite.verification.comparison import Tolerance, usual_scale
+from tfrewrite.verification.measurement import errors_of
 
 X = {"x": floats(2, 2)}
 
 
-def agrees(got, wanted, quantize=None):
+def agrees(got, wanted):
     got, wanted = np.float32(got), np.float32(wanted)
-    return (
-        not Tolerance(Options(), quantize and Mode(quantize)).compare(got, wanted, usual_scale([wanted]), False).fault
+    return not Tolerance(Options()).compare(got, wanted, usual_scale([wanted]), False).fault
+
+
+def error_of(got, wanted, name="y"):
+    (error,), _ = errors_of(*([{name: np.float32(each)} for each in side] for side in (got, wanted)))
+    return error
+
+
+@pytest.mark.quick
+def test_quantized_error_is_held_against_the_spread():
+    wanted = 100 + floats(8, 1, 5)
+    assert error_of(wanted + 0.01, wanted).error == pytest.approx(0.01, rel=0.2)
+    assert not error_of(np.full_like(wanted, 100), wanted).follows_input
+    assert (
+        error_of(2 * wanted, wanted, "logits").best_class == 1 and error_of(-wanted, wanted, "logits").best_class == 0
     )
 
 
@@ -28,7 +41,7 @@ def test_each_output_has_its_own_scale():
     assert agrees(logits * 1.0001e-6, logits * 1e-6) and not agrees(logits * -1e-6, logits * 1e-6)
     for share in (0.01, 0.9):
         masked = np.where(np.arange(500) < 500 * share, -1e9, logits)
-        assert agrees(masked + 0.1, masked, "dynamic_range") and not agrees(masked + 9, masked, "dynamic_range")
+        assert error_of([masked + 0.1], [masked]).error < 0.05 and error_of([masked + 9], [masked]).error > 0.25
     assert agrees([-np.inf, 1], [-np.inf, 1]) and not agrees([np.finfo("f").min, 1], [-np.inf, 1])
 
 
@@ -37,10 +50,9 @@ def test_padding_does_not_count_as_agreement():
     wanted = np.pad(np.arange(1, 9).reshape(4, 2), [(0, 0), (0, 60)])
     one_wrong = wanted.copy()
     one_wrong[0, 1] = 30_000
-    assert str(agreement([(one_wrong[:, :9], wanted)], True)) == "agrees in 3 of 4 sequences"
-    assert agreement([(one_wrong, wanted)], True).is_enough
+    assert agreement([(one_wrong[:, :9], wanted)], True) == (3, 4, "sequences")
     for is_decoded in (True, False):
-        assert not agreement([(wanted * 2, wanted)], is_decoded).is_enough
+        assert agreement([(wanted * 2, wanted)], is_decoded).agreeing == 0
 
 
 def test_quantized_decoder_is_judged_by_its_sequences():
@@ -61,7 +73,7 @@ def test_quantized_decoder_is_judged_by_its_sequences():
     weights = floats(64, 65)[:, :64].copy()
     assert decoder(weights).ok
     weights[0] += 1e3  # sets each column's scale, and adds the same to every logit
-    assert "sequences only" in decoder(weights).message
+    assert "of its sequences" in decoder(weights).message
 
 
 def noisy(scale=1.0, offset=0.0, seed=None):

@@ -91,7 +91,7 @@ def test_every_signature_is_run_and_state_carries_over(tmp_path):
 
     model = save(tmp_path / "m", 1.0)
     report = tfrewrite.verify(model, tfrewrite.rewrite(model))
-    assert report.ok and report.verification["runtimes"] == ["TensorFlow", "LiteRT"]
+    assert report.ok and report.verification["runtimes"] == ["TensorFlow", "LiteRT", "CompiledModel"]
     assert "of 'read'" in tfrewrite.verify(model, tfrewrite.rewrite(save(tmp_path / "other", 2.0))).message
 
 

@@ -114,7 +114,7 @@ def _conflicts(plan: Plan) -> Iterator[str]:
         yield "--verify_file writes nothing. Drop it, or drop --output."
     is_about_file = plan.quantization or options.min_runtime or options.benchmark or options.verify_file
     if (plan.format is Format.TFLITE or is_about_file) and not plan.can.tflite:
-        able = [name for name in reversed(targets.names()) if targets.named(name).can.tflite]
+        able = [name for name in sorted(targets.names()) if targets.named(name).can.tflite]
         yield f"A .tflite file is for --target={' or '.join(able)}, not for {options.target_name}."
     yield from plan.target.conflicts(options, plan.quantization)
     if plan.format not in (None, Format.TFLITE):

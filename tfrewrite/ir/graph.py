@@ -378,5 +378,5 @@ def added_in(transaction: journal.Transaction) -> list[Node]:
 
 def legal_name(text: str) -> str:
     """Any text as a node name."""
-    name = re.sub(r"[^A-Za-z0-9_./>-]", "_", text)
+    name = re.sub(r"[^A-Za-z0-9_./-]", "_", text)
     return name if re.match(r"[A-Za-z0-9.]", name) else f"n{name}"

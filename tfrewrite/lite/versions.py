@@ -89,7 +89,7 @@ _BY_TYPE = {
     "REVERSE_V2": "bool:2 int8:3",
     "SLICE": "int8:2 string:3 int16:4 uint32:6 int4:7",
     "SPLIT": "int8:2 int32:3 int16:4",
-    "STRIDED_SLICE": "int8:2 bool:3 string:5 uint32:7",
+    "STRIDED_SLICE": "int8:2 int16:2 bool:3 string:5 uint32:7",
     "SUB": "int8:2 int64:4 int16:5",
     "TILE": "string:2 int8:3",
     "TOPK_V2": "int8:2 int16:3",
@@ -150,7 +150,7 @@ for _minor, _text in _ADDED.items():
 
 def version_of(op: Op) -> int:
     """What its types and options need, and at least what the converter found for the op that it was made from."""
-    if not op.inputs or op.name == "CUSTOM":
+    if len(op.inputs) <= DATA_OPERAND.get(op.name, 0) or op.name == "CUSTOM":
         return op.version
     by_type = _TYPES.get(op.name, {}).get(op.inputs[DATA_OPERAND.get(op.name, 0)].dtype, 1)
     by_use = (number for number, applies in _BY_USE.get(op.name, lambda _: {})(op).items() if applies)

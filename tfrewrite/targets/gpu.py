@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfrewrite.lite import flatbuffer, for_apps, kernels
 from tfrewrite.lite.builder import BINARY
-from tfrewrite.lite.forms.accelerator import answers_wrongly, broadcasts_a_choice, has_scalars
+from tfrewrite.lite.forms.accelerator import answers_wrongly, broadcasts_a_choice, has_scalars, reads_one_tensor_twice
 from tfrewrite.lite.program import Op
 from tfrewrite.passes.litert import WORKAROUND_PASSES, approximations
 from tfrewrite.report.findings import Delegation
@@ -52,7 +52,7 @@ def _limit(op: Op) -> str | None:
         return f"has no {op.name} for {min(lacking)}"
     if answers_wrongly(op):
         return f"gets this {op.name} wrong"
-    if op.name in BINARY and op.inputs[0] is op.inputs[1] and op.name not in ("ADD", "MUL"):
+    if reads_one_tensor_twice(op):
         return f"has no {op.name} of a tensor with itself"
     if op.name in (*BINARY, "SELECT_V2") and has_scalars(op):
         return f"has no {op.name} of scalars"

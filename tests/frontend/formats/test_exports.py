@@ -71,7 +71,7 @@ def test_custom_gradient(tmp_path, is_attribute):
 
 def test_keras_3_through_saved_model_save_is_verified(tmp_path):
     tf.saved_model.save(keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]), tmp_path)
-    assert run_json(tmp_path, "--verify")[1]["verification"]["runtimes"] == ["TensorFlow", "LiteRT"]
+    assert run_json(tmp_path, "--verify")[1]["verification"]["runtimes"] == ["TensorFlow", "LiteRT", "CompiledModel"]
 
 
 def test_tf1_hub_module(tmp_path):

@@ -206,7 +206,7 @@ def test_checkpoint_is_named_with_what_to_do(tmp_path, name):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         session.run(tf.Variable([1.0, 2.0]).initializer)
         tf.compat.v1.train.Saver().save(session, str(tmp_path / "m.ckpt"))
-    assert_refused(run_cli(tmp_path / name), "MetaGraph" if name.endswith(".meta") else "checkpoint", "SavedModel")
+    assert_refused(run_cli(tmp_path / name), "--output_arrays" if name in ("m.ckpt", "m.ckpt.meta") else ".meta")
 
 
 def test_file_over_2_gib_is_refused_unread(tmp_path):

@@ -55,7 +55,7 @@ def test_declining_takes_back_every_edit():
 def test_rule_that_fires_on_its_own_result_is_stopped():
     module = applied(lambda b, node, x: -b.op("Sin", -x), lambda x: tf.sin(x), x=[2])
     assert ops_of(module) == ["Placeholder", "Sin", "Identity"]
-    assert "keep rewriting their own results, last test_applying.<lambda>" in module.notes.warnings[0]
+    assert "keep rewriting their own results, last test_repairer.<lambda>" in module.notes.warnings[0]
 
 
 def test_two_rules_cannot_share_a_name():

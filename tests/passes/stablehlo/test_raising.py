@@ -26,7 +26,10 @@ def calling(name):
 
 def assert_raised(name, shape, *sizes, **options):
     feeds = [{"x": floats(*each)} for each in sizes]
-    result = assert_rewrites(*trace(calling(name), feeds[0], {"x": shape}), feeds, rtol=1e-4, atol=1e-4, **options)
+    # A second rewrite would guard empty tensors, which only the module's assertions had ruled out.
+    result = assert_rewrites(
+        *trace(calling(name), feeds[0], {"x": shape}), feeds, twice=False, rtol=1e-4, atol=1e-4, **options
+    )
     assert "XlaCallModule" not in ops_in(result.graph_def)
     return ops_in(result.graph_def)
 
@@ -75,9 +78,9 @@ def test_other_targets(target, tmp_path):
 
 
 def test_an_op_without_a_form_is_named_and_no_hint_drops_the_module(tmp_path):
-    model = save_program(tmp_path / "model", lambda x: tf.tanh(calling("eigenvalues")(x)[0]) + 1, x=[None, 3])
+    model = save_program(tmp_path / "model", lambda x: tf.tanh(calling("pool_gradient")(x)[0]) + 1, x=[None, 3])
     code, report = run_json(model)
-    assert code == 1 and any("@lapack_ssyevd_ffi (from eigh" in each for each in report["warnings"])
+    assert code == 1 and any("stablehlo.select_and_scatter (from " in each for each in report["warnings"])
     assert report["unsupported"] and not any("_arrays" in each["hint"] for each in report["unsupported"])
 
 

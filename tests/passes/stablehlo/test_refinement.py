@@ -144,7 +144,7 @@ def test_saved_model_signature_is_refined(tmp_path):
 
 
 def test_result_is_the_same_each_time_and_holds_no_path():
-    first, second = (tfrewrite.rewrite(*pinned(step, (2, 3))).graph_def for _ in range(2))
+    first, second = (tfrewrite.rewrite(*pinned(step, (2, 3)), target="lists").graph_def for _ in range(2))
     assert calls_in(first)[0].attr["module"] == calls_in(second)[0].attr["module"]
     assert b".py" not in calls_in(first)[0].attr["module"].s
 
@@ -210,7 +210,7 @@ def test_failure_names_the_node_and_the_cause(cause):
 
 def test_refined_shape_that_a_later_op_rejects():
     with pytest.raises(tfrewrite.ModelError, match="contradict the graph: at Reshape"):
-        tfrewrite.rewrite(*pinned(lambda x: tf.reshape(derived(x)[1], [7]), (2, 3)))
+        tfrewrite.rewrite(*pinned(lambda x: tf.reshape(derived(x)[1], [7]), (2, 3)), target="lists")
 
 
 def test_private_apis():

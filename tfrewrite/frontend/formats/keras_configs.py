@@ -42,6 +42,9 @@ def modernize(config: Any, own_layers: Collection[str]) -> None:
             entry["class_name"] = "Orthogonal"
         if entry["class_name"] in ("GRU", "GRUCell"):
             settings.setdefault("reset_after", False)  # the default has changed since such a file was written
+        for key, value in settings.items():
+            if key.endswith("activation") and isinstance(value, dict) and value.get("module") == "builtins":
+                settings[key] = value["config"]  # Keras 2.13 and later write this into an .h5 file, and cannot read it
         if entry["class_name"] in own_layers:
             for key in [key for key in settings if key.endswith(_FOR_TRAINING)]:
                 del settings[key]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from tfrewrite.ir.builder import Builder
+from tfrewrite.ir.facts import Fact
 from tfrewrite.ir.graph import Node, Value, legal_name
 from tfrewrite.ir.module import Module
 from tfrewrite.support.diagnostics import ModelError
@@ -35,7 +36,8 @@ def replace_parsers(module: Module, nodes: list[Node]) -> tuple[dict[str, Value]
                 continue
             if name not in inputs:
                 dtype = outputs[1 if kind == "sparse" else 0].dtype
-                inputs[name] = b.op("Placeholder", dtype=dtype, shape=(*batch, *shape))
+                inputs[name] = new = b.op("Placeholder", dtype=dtype, shape=(shape := (*batch, *shape)))
+                new.declared, new.fact = shape, Fact(shape)
                 module.graph.rename(inputs[name].node, module.graph.unique_name(legal_name(name)))
             made = [inputs[name]] if kind == "dense" else _unpadded(b, inputs[name], kind, outputs)
             for old, new in zip(outputs, made):

@@ -134,6 +134,8 @@ class Inference:
         if node.op == "StridedSlice" and found[0] is not None:
             whole = arithmetic.strided_slice_dims(node)
             return [refine(found[0], None if whole is None else tuple(whole))]
+        if node.op == "BroadcastTo":  # an unknown size may be 1, so the result need not have it
+            found = [static(found[0])]
         if node.op in ("Reshape", "BroadcastTo"):  # made-up sizes would not divide or broadcast
             return [refine(found[0], described_dims(node.inputs[1].fact))]
         return found

@@ -118,12 +118,32 @@ def has_scalars(op: Op) -> bool:
     return any(_is_refused_scalar(op, each) for each in op.tensors)
 
 
+_WITH_DISTINCT_OPERANDS = tuple(name for name in (*BINARY, "BATCH_MATMUL", "SELECT_V2") if name not in ("ADD", "MUL"))
+
+
+@form(*_WITH_DISTINCT_OPERANDS, static=True, types=("float32", "int32"))
+def _with_a_copy(e: Builder, op: Op, *inputs: Tensor) -> Any:
+    return e.again(op, [*inputs[:-1], e.each("MUL", inputs[-1], 1)]) if reads_one_tensor_twice(op) else None
+
+
+def reads_one_tensor_twice(op: Op) -> bool:
+    """The accelerator then aborts."""
+    return op.name in _WITH_DISTINCT_OPERANDS and op.inputs[-1] is op.inputs[-2]
+
+
 @form("SELECT_V2", static=True)
 def _with_whole_choices(e: Builder, op: Op, condition: Tensor, *choices: Tensor) -> Any:
     shape = op.outputs[0].shape
     if condition.data is not None and len(np.unique(condition.array)) == 1:
         chosen = choices[not condition.array.all()]
         return chosen if chosen.shape == shape else e.broadcast(chosen, shape)
+    varying = next((x for x in choices if x.data is None and x.shape == shape), None)
+    if condition.data is not None and varying:  # it takes no constant condition, so one is clamped out of a choice
+        flags = condition.array.reshape((1,) * (len(shape) - len(condition.shape)) + condition.shape)
+        flags = flags.astype(varying.dtype)
+        return e.again(
+            op, [e.each("GREATER", e.each("MAXIMUM", e.each("MINIMUM", varying, flags), flags), 0), *choices]
+        )
     if not broadcasts_a_choice(op):
         return None
     spread = (

@@ -8,11 +8,13 @@ import tensorflow as tf
 from tfrewrite.ir import calls
 from tfrewrite.ir.analysis.sizes import Sizes
 from tfrewrite.ir.builder import Builder
-from tfrewrite.ir.graph import Node, Value
+from tfrewrite.ir.facts import is_static
+from tfrewrite.ir.graph import Value
 from tfrewrite.ir.module import Module
 from tfrewrite.passes.context import Context
 
 _SIZED_BY_OPERANDS = ("Reshape", "Slice", "StridedSlice", "SplitV", "Tile", "Pad", "PadV2", "BroadcastTo")
+_MAX_SQUEEZED_RANK = 8
 _PLANNED = ("GatherV2", "MatMul", "Softmax")
 """These stay the last op, where the converter moves an elementwise one in front of a Reshape."""
 
@@ -25,24 +27,29 @@ def copy_empty_outputs(module: Module, context: Context) -> bool:
     """
     ports = [port for signature in module.signatures.values() for port in signature.outputs.values()]
     values = dict.fromkeys(_made_by(module.tensor(port.tensor)) for port in ports)
-    opened = [each for each in values if None in (each.shape or ()) and _may_keep_memory(each)]
+    opened = [each for each in values if not is_static(each.shape) and _may_keep_memory(each)]
     if not opened or not (module.has_lowered_lists or context.rules):
         return False
     sizes = Sizes(module)
-    empty = [each for each in opened if _is_sized_at_run_time(each.node) or sizes.empty_axes(each)]
+    empty = [each for each in opened if _is_sized_at_run_time(each) or sizes.empty_axes(each)]
     for value in empty:
         _copy(Builder(module, value.body, value.node.name, value.node.origin), value)
     return bool(empty)
 
 
-def _is_sized_at_run_time(node: Node) -> bool:
+def _is_sized_at_run_time(value: Value) -> bool:
+    node = value.node
+    if value.rank is None:
+        return node.op in _SIZED_BY_OPERANDS
     return bool(node.bodies) or (node.op in _SIZED_BY_OPERANDS and not all(v.fact.is_constant for v in node.inputs[1:]))
 
 
 def _copy(b: Builder, value: Value) -> None:
-    node, shape, users = value.node, value.shape or (), list(value.users)
-    if node.op == "Reshape" and shape.count(None) == 1 and 0 not in shape:  # with a constant shape it is planned too
-        node.set_input(1, b.constant([size or -1 for size in shape], node.inputs[1].dtype))
+    node, users = value.node, list(value.users)
+    # What the reshape asks for, since the shape that TensorFlow states for a result is not always true.
+    asked = [size if isinstance(size, int) else -1 for size in node.inputs[-1].fact.items or ()]
+    if node.op == "Reshape" and asked.count(-1) == 1 and 0 not in asked:  # with a constant shape it is planned too
+        node.set_input(1, b.constant(asked, node.inputs[1].dtype))
         return
     copy = b.op("Squeeze", b.expand(value), squeeze_dims=[0])
     for user in users:
@@ -52,7 +59,9 @@ def _copy(b: Builder, value: Value) -> None:
 
 def _may_keep_memory(value: Value) -> bool:
     node = value.node
-    if not node.inputs or node.op in _PLANNED or value.dtype in (tf.string, tf.variant, tf.resource):
+    if not node.inputs or node.op in _PLANNED or value.dtype in (tf.string, tf.variant, tf.resource, None):
+        return False
+    if len(value.shape or ()) >= _MAX_SQUEEZED_RANK:
         return False
     before = node.inputs[0].source().node.op
     if node.op == "Transpose":  # the converter drops one that changes nothing, and two that cancel

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
+from collections.abc import Iterable
 
 import tensorflow as tf
 
@@ -66,10 +67,8 @@ class _Sharer:
     def __init__(self, module: Module, sizes: Sizes, body: Body, nodes: list[Node]) -> None:
         self._module, self._nodes, self._dims, self._items = module, nodes, dict(sizes.dims), sizes.items
         self._sources: dict[Formula, tuple[Value, int]] = {}
-        for value in (*(arg for arg in body.args if arg.users), *(value for node in nodes for value in node.outputs)):
-            for axis, dim in enumerate(self._dims.get(value, ()) if value.dtype.is_numpy_compatible else ()):
-                if dim.terms and self._plan(dim) is None:
-                    self._sources[dim] = value, axis
+        """For each size, the first tensor that has it, among those that come before the node in hand."""
+        self._note_sources(arg for arg in body.args if arg.users)
         self._made: dict[object, Value] = {}
         self._rows: dict[Value, Value] = {}
         """A tensor's last axis as the columns of a matrix."""
@@ -79,12 +78,21 @@ class _Sharer:
     def run(self) -> bool:
         changed = False
         for node in self._nodes:
-            if node.controls or node.control_users or not node.outputs:
-                continue
-            b = Builder.replacing(self._module, node)
-            changed |= self._share(b, node)
-            changed |= self._reshape(b, node) if node.op == "Reshape" else self._on_rows(b, node)
+            b, is_free = (
+                Builder.replacing(self._module, node),
+                node.outputs and not node.controls and not node.control_users,
+            )
+            changed |= bool(is_free) and self._share(b, node)
+            self._note_sources(node.outputs)
+            if is_free:
+                changed |= self._reshape(b, node) if node.op == "Reshape" else self._on_rows(b, node)
         return changed
+
+    def _note_sources(self, values: Iterable[Value]) -> None:
+        for value in values:
+            for axis, dim in enumerate(self._dims.get(value, ()) if value.dtype.is_numpy_compatible else ()):
+                if dim.terms and self._plan(dim) is None:
+                    self._sources[dim] = value, axis
 
     def _plan(self, size: Formula) -> list[tuple[int, list[Formula]]] | None:
         """The size as a sum of products of sources. Other arithmetic may rest on a batch that is not empty."""

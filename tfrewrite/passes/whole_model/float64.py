@@ -25,7 +25,7 @@ _HANDLE_OPS = ("Identity", "IdentityN", "AddN", "ZerosLike", "Shape", "StopGradi
 _VARIABLE_ARITHMETIC = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub", "ResourceGather": "GatherV2"}
 # These convert with either type, so they take their input as it comes. Each has its attribute for that type.
 _INDIFFERENT_OPS = {"Cast": "SrcT", "Shape": "T", "Size": "T", "Rank": "T"}
-_PASSING_OPS = ("Identity", "IdentityN", "Const", *_INDIFFERENT_OPS)
+_PASSING_OPS = ("Identity", "IdentityN", "Const", "ExpandDims", "Squeeze", *_INDIFFERENT_OPS)
 
 
 def narrow_float64(module: Module, context: Context) -> bool:

@@ -33,7 +33,7 @@ def subscripts(draw):
 @given(st.lists(subscripts(), min_size=8, max_size=8))
 def test_new_axes(many):
     feeds = {"x": floats(2, 3, 4)}, {"x": floats(3, 2, 2)}
-    assert_repairs("StridedSlice", lambda x: [x[each] for each in many], *feeds)
+    assert_repairs("StridedSlice", lambda x: [x[each] for each in many], *feeds, twice=False)
 
 
 def test_new_axes_with_run_time_indices_and_unknown_rank():

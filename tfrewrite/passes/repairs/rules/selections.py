@@ -114,7 +114,8 @@ def _dilated(x: Tensor, filters: Tensor, attrs: dict[str, Any]) -> tuple[Tensor,
 @RULES.add("Dilation2D", action="replaced by Gather and Max", types=FLOAT32, traced=True)
 def dilation_2d(x: Tensor, filters: Tensor, **attrs: Any) -> Tensor:
     sums, found = _dilated(x, filters, attrs)
-    return tf.reshape(tf.reduce_max(sums, 1), [*found.results, sizes(x, 4)[-1]])
+    largest = tf.maximum(tf.reduce_max(sums, 1), -LARGEST)  # TensorFlow starts from there, and not from -inf
+    return tf.reshape(largest, [*found.results, sizes(x, 4)[-1]])
 
 
 _SCATTERED = {"action": "replaced by ArgMax and UnsortedSegmentSum", "error": 1e-6, "types": FLOAT32, "traced": True}

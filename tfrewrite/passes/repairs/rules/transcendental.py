@@ -110,7 +110,8 @@ def _tan(x: Tensor) -> Tensor:
     return tf.where(tf.abs(x) < 2.0**-12, x, tf.where(is_finite(x), sine / cosine, math.nan))
 
 
-@RULES.add("Cosh", "Sinh", action="replaced by Exp", error=1e-5, **_FORMULA)
+# Just below overflow, TensorFlow's own kernel is 6e-6 off on some CPUs.
+@RULES.add("Cosh", "Sinh", action="replaced by Exp", error=2e-5, **_FORMULA)
 def cosh_or_sinh(x: Tensor, *, op: str) -> Tensor:
     root = tf.exp(tf.abs(x) * 0.5)  # exp(|x|) would overflow before the result does
     cosh = root * 0.5 * root + 0.5 / (root * root)

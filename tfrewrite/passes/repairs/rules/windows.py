@@ -70,6 +70,8 @@ def pool_3d(b: RepairBuilder, node: Node, x: Value) -> Value:
     x = pool(b.reshape(x, [b.mul(batch, depth), height, width, channels]), window[2:4], strides[2:4])
     _, height, width, _ = b.sizes(x, 4)
     x = pool(b.reshape(x, [batch, depth, b.mul(height, width), channels]), [window[1], 1], [strides[1], 1])
+    if node.op == "MaxPool3D":  # TensorFlow starts from the lowest float, and not from -inf
+        x = b.maximum(x, -LARGEST)
     return b.reshape(x, [batch, b.sizes(x, 4)[1], height, width, channels])
 
 

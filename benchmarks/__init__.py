@@ -1,0 +1,1 @@
+"""Measurements of speed and size. Each file says how to run it."""
