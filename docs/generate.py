@@ -16,8 +16,7 @@ from tfrewrite.passes.rule import ANY_OP
 _INTRODUCTION = """\
 # Rules
 
-`docs/generate.py` writes this page from the rules. [Repairs](repairs.md) explains the error bounds, and how to add a
-rule. An empty **When** means always."""
+`docs/generate.py` writes this page from the rules. [Repairs](repairs.md) explains the error bounds. An empty **When** means always."""
 
 _OPS_INTRODUCTION = """\
 # Ops

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from tests.helpers import ROOT, run_cli
+from tfrewrite.support.config.keywords import Keywords
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
@@ -24,6 +25,18 @@ def commands(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_commands_succeed_in_order(page):
     assert [run_cli(*shlex.split(line)).code for line in commands(page)] == [0] * len(commands(page))
+
+
+def test_readme_shows_the_real_output():
+    shown = re.search(r"```text\n(.*?)```", PAGES["README.md"], re.DOTALL).group(1)
+    printed = run_cli(*shlex.split(commands("README.md")[0])).out
+    assert [line.partition(":")[0] for line in shown.splitlines()] == [
+        x.partition(":")[0] for x in printed.splitlines()
+    ]
+
+
+def test_every_keyword_is_in_the_reference():
+    assert [name for name in Keywords.__annotations__ if f"`{name}`" not in PAGES["python.md"]] == []
 
 
 @pytest.mark.parametrize("page", ["README.md", "python.md"])

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from backports import tarfile  # the standard one has no `filter` before Python 3.10.12 and 3.11.4
+from backports import tarfile  # the standard one has no `filter` before Python 3.11.4
 
 from tfrewrite.frontend.formats import folder_search
 from tfrewrite.support import progress
