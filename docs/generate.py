@@ -16,7 +16,8 @@ from tfrewrite.passes.rule import ANY_OP
 _INTRODUCTION = """\
 # Rules
 
-`docs/generate.py` writes this page from the rules. [Repairs](repairs.md) explains the error bounds. An empty **When** means always."""
+`docs/generate.py` writes this page from the rules. [Repairs](repairs.md) explains the error bounds.
+An empty **When** means always."""
 
 _OPS_INTRODUCTION = """\
 # Ops

@@ -1,3 +1,4 @@
+import pickle
 import shutil
 
 import keras
@@ -9,6 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 import tfrewrite
 from tests.helpers import TESTDATA, LiteRunner, assert_same, floats, run_saved_model, trace
 from tests.helpers.command import assert_refused, run_cli, run_json, save_program
+from tfrewrite.cli import flags, work
 from tfrewrite.support import progress
 
 
@@ -131,3 +133,9 @@ def test_verdict_is_the_same_with_and_without_an_output(tmp_path):
         outputs = ([], [f"--output={tmp_path / 'm.tflite'}"], [f"--output={tmp_path / 'out.pb'}"])
         reports = [run_json(tmp_path / "m.pb", *flags, *output)[1] for output in outputs]
         assert {report["status"] for report in reports} == {"unsupported" if flags else "ok"}
+
+
+def test_findings_hold_no_input_whose_file_is_gone_by_the_time_they_are_read(tmp_path):
+    model = save_program(tmp_path / "m", lambda x: tf.reduce_sum(x, 1), x=[2, 2**20])
+    findings = pickle.loads(pickle.dumps(work.findings_for(str(model), flags.parse([str(model)]))))
+    assert findings.ok and findings.verification.runs and len(pickle.dumps(findings)) < 10_000

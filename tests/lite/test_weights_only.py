@@ -36,7 +36,8 @@ def test_the_op_to_keep_is_found_and_keeping_it_passes():
     x[:, 1] = x[:, 0] = 0
     model, options = trace(program, {"x": x}, {"x": [None, 64]}), {"verify_inputs": {"x": x}, "generate_inputs": False}
     report = tfrewrite.rewrite(*model, quantize="dynamic_range", **options).report
-    assert report.status == "mismatch" and "spiky" in (flag := report.suggested_flags[0]) and "calm" not in flag
+    (flag,) = report.suggested_flags
+    assert report.status == "mismatch" and "spiky" in flag and "calm" not in flag
     content = tfrewrite.to_tflite(*model, quantize="dynamic_range", keep_float=flag.partition("=")[2], **options)
     assert [op.inputs[1].dtype for op in program_of(content).ops() if op.name == "FULLY_CONNECTED"] == [
         "float32",

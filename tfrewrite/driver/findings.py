@@ -10,7 +10,7 @@ from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.ir.module import Port
 from tfrewrite.lite import flatbuffer, versions
 from tfrewrite.lite.program import Tensor
-from tfrewrite.report.findings import Advice, Device, Findings, Outline, State
+from tfrewrite.report.findings import Advice, Device, Findings, Outline, State, Verification
 from tfrewrite.support.diagnostics import Origin
 from tfrewrite.support.shapes import TensorType
 from tfrewrite.targets.common.subject import is_allowed
@@ -39,12 +39,17 @@ def findings_of(
         blockers=advice.blockers,
         remedy=advice.remedy,
         allowed=(*options.allow_ops, *(each.op for each in advice.blockers if is_allowed(each, options))),
-        verification=outcome.verification and replace(outcome.verification, first_difference=advice.first_difference),
+        verification=outcome.verification and _for_the_report(outcome.verification, advice),
         device=device_of(outcome),
         outline=outline,
         written=written or {},
         warnings=(*outcome.warnings(), *(() if written is None else _about_writing(outcome))),
     )
+
+
+def _for_the_report(verification: Verification, advice: Advice) -> Verification:
+    """Without the inputs, which may be large, since the findings go to another process."""
+    return replace(verification, first_difference=advice.first_difference, examples=(), failing_inputs=None)
 
 
 def device_of(outcome: Outcome) -> Device:

@@ -113,7 +113,7 @@ class _Judge:
         )
 
     def _without_allowed_failures(self, answers: list[Answer]) -> dict[int, Answer]:
-        """The result may fail on a picture that is too small, and a converted one on an empty batch too."""
+        """The result may fail on a picture that is too small, and on an empty batch, which no guard covers."""
         kept = {}
         for run, answer in enumerate(answers):
             if not (isinstance(answer, Rejection) and not answer.is_at_loading and self._is_below_limit(run)):
@@ -127,7 +127,7 @@ class _Judge:
         return any(
             size < least
             for name, limit in self._reference.limits.get(feed.signature, {}).items()
-            if name in feed.arrays and (limit.is_picture or not self._runner.is_tensorflow)
+            if name in feed.arrays
             for size, least in zip(feed.arrays[name].shape, limit.shape)
         )
 

@@ -138,3 +138,12 @@ def test_a_formula_is_never_below_its_bound(steps, size):
             ">": (formulas.maximum(formula, formulas.of(k)), max(number, k)),
         }[op]
     assert formula.least() == number
+
+
+def test_product_with_weights_that_a_loop_hands_to_a_branch():
+    def program(x):
+        weights = tf.constant(W)
+        return tf.map_fn(lambda rows: tf.cond(tf.reduce_sum(rows) >= 0, lambda: rows @ weights, lambda: -rows), x)
+
+    runner = LiteRunner(convert(tfrewrite.rewrite(*trace(program, {"x": floats(2, 3, 4)}, {"x": [None, None, 4]}))))
+    assert runner(x=floats(2, 0, 4))["Identity"].shape == (2, 0, 4)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from tfrewrite.ir import traits
+from tfrewrite.ir import calls, traits
 from tfrewrite.ir.analysis.constants import Constants
 from tfrewrite.ir.analysis.formulas import Formula, of
 from tfrewrite.ir.analysis.size_rules import PRODUCTS, RESIZES
@@ -76,6 +76,16 @@ def parts_of(size: Formula) -> list[Formula]:
     return list(size.term.parts) if size.term and size.term.kind in ("broadcast", "minimum") else []
 
 
+def _is_handed_to_a_branch(weights: Value) -> bool:
+    """The converter moves a constant into a branch only if it stands right before it."""
+    source = weights.source()
+    if (owner := source.body.owner) is None or source.node is not source.body.entry:
+        return False
+    operand = calls.operands(owner)[source.index]
+    is_branch = not calls.is_loop(owner) and not calls.is_call(owner)
+    return (is_branch and operand.source().node.op != "Const") or _is_handed_to_a_branch(operand)
+
+
 class _Planner:
     def __init__(self, sizes: Sizes, constants: Constants) -> None:
         self._sizes, self._constants, self.plan = sizes, constants, Plan()
@@ -98,7 +108,8 @@ class _Planner:
         if node.op in REFUSING_EMPTY_ROWS:
             return bool(self.plan.sources_of(self._sizes.dims[node.inputs[0]][-1:]))
         if node.op in PRODUCTS and node.inputs[1].rank == 2 and self._constants.includes(node.inputs[1]):
-            return bool(node.attr("transpose_a") or node.attr("adj_x"))  # else FULLY_CONNECTED, which copes
+            is_flipped = node.attr("transpose_a") or node.attr("adj_x")
+            return bool(is_flipped or _is_handed_to_a_branch(node.inputs[1]))  # else FULLY_CONNECTED, which copes
         return node.op in REFUSING
 
     def _note(self, size: Formula, origin: tuple[Value, int] | tuple[Window, Formula]) -> None:

@@ -12,7 +12,7 @@ import tempfile
 import traceback
 import types
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import BinaryIO, NamedTuple, NoReturn
 
 from tfrewrite.support import progress
 from tfrewrite.support.diagnostics import Error
@@ -52,11 +52,20 @@ def run(folder: Path) -> NoReturn:
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             answer = function(*args)
             for value in answer if isinstance(answer, types.GeneratorType) else [answer]:
-                pickle.dump(value, results, pickle.HIGHEST_PROTOCOL)
-                results.flush()
+                _store(value, results)
         except (Error, OSError) as error:
             pickle.dump(Raised(error, ""), results)
         except Exception:
             pickle.dump(Raised(None, traceback.format_exc()), results)
     sys.stderr.flush()
     os._exit(0)
+
+
+def _store(value: object, results: BinaryIO) -> None:
+    start = results.tell()
+    try:
+        pickle.dump(value, results, pickle.HIGHEST_PROTOCOL)
+    except Exception:
+        results.truncate(results.seek(start))  # half a value would hide the error that follows
+        raise
+    results.flush()
