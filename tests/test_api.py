@@ -33,6 +33,7 @@ def test_concrete_function_with_a_variable():
     assert_same(LiteRunner(convert(tfrewrite.rewrite(function)))(x=x), function(tf.constant(x)))
 
 
+@pytest.mark.slow
 def test_keras_model():
     x = keras.Input((None, 3), name="x")
     model = keras.Model(x, keras.layers.Bidirectional(keras.layers.GRU(2))(x))

@@ -1,3 +1,4 @@
+import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
@@ -5,6 +6,7 @@ from tests.helpers import floats
 from tests.helpers.command import run_cli, run_json, save_program
 
 
+@pytest.mark.slow
 def test_signatures_that_save_and_restore_are_left_out(tmp_path):
     root, file = tf.Module(), tf.TensorSpec([], tf.string)
     root.w = tf.Variable(floats(3, 2))

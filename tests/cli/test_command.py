@@ -20,6 +20,7 @@ def test_flags_are_read_without_tensorflow(args, code):
 
 
 @pytest.mark.parametrize("flagfile", sorted((ROOT / "flags").iterdir()), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_flagfile_runs_as_its_comment_shows(flagfile, tmp_path, monkeypatch):
     for name in ("flags", "testdata"):
         (tmp_path / name).symlink_to(ROOT / name)

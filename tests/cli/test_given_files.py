@@ -25,12 +25,13 @@ def test_file_is_held_against_a_target_and_a_runtime(folder):
 
 
 def test_flex_ops_are_named(tmp_path):
-    converter = tf.lite.TFLiteConverter.from_saved_model(
-        str(save_program(tmp_path / "m", lambda x: tf.roll(x, 1, 0), x=[2]))
-    )
+    model = save_program(tmp_path / "m", lambda x: tf.math.cumprod(x), x=[2])
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(model))
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
     (file := tmp_path / "m.tflite").write_bytes(converter.convert())
-    assert counts(run_json("--check", file)[1]) == {"Roll": 1} and run_cli("--check", file, "--target=flex").code == 0
+    assert (
+        counts(run_json("--check", file)[1]) == {"Cumprod": 1} and run_cli("--check", file, "--target=flex").code == 0
+    )
 
 
 def test_file_is_held_against_its_original(folder):

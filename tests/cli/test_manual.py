@@ -23,6 +23,7 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.slow
 def test_commands_succeed_in_order(page):
     assert [run_cli(*shlex.split(line)).code for line in commands(page)] == [0] * len(commands(page))
 
@@ -57,6 +58,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("recipe", ["keras_rnn", "tf1_detector", "ocr_ctc"])
+@pytest.mark.slow
 def test_recipe_runs(recipe):
     """Each ends by comparing LiteRT's answer with TensorFlow's. The one for T5 needs a download."""
     assert "Interpreter" in runpy.run_path(str(ROOT / "docs" / "recipes" / f"{recipe}.py"))

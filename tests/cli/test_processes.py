@@ -47,6 +47,7 @@ def wait_until(condition):
     pytest.fail("it never happened")
 
 
+@pytest.mark.slow
 def test_folder_with_a_bad_model_and_two_jobs(tmp_path):
     models = tmp_path / "models"
     shutil.copytree(TESTDATA / "keras2_lstm", models / "a" / "1")
@@ -61,6 +62,7 @@ def test_folder_with_a_bad_model_and_two_jobs(tmp_path):
     assert not processes_in(tmp_path / "scratch") and not list((tmp_path / "scratch").iterdir())
 
 
+@pytest.mark.slow
 def test_terminal_gets_colour_and_progress_and_the_bytes_are_those_of_any_run(tmp_path):
     ours, theirs = pty.openpty()
     model, shown = TESTDATA / "frozen_gru.pb", ""
@@ -76,6 +78,7 @@ def test_terminal_gets_colour_and_progress_and_the_bytes_are_those_of_any_run(tm
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_signal_leaves_no_process_and_no_file_and_the_earlier_output(tmp_path, number):
     def forever(x):
         return tf.while_loop(lambda y: tf.size(y) > 0, lambda y: (tf.sin(y),), (x,))[0]

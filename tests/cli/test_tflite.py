@@ -10,7 +10,8 @@ from ai_edge_litert.interpreter import Interpreter
 import tfrewrite
 from tests.helpers import TESTDATA, LiteRunner, assert_same, floats, run_saved_model, trace
 from tests.helpers.command import assert_refused, run_cli, run_json, save_program
-from tfrewrite.cli import flags, work
+from tfrewrite.cli import work
+from tfrewrite.cli.flags import parse
 from tfrewrite.support import progress
 
 
@@ -73,6 +74,7 @@ def test_flex_file_is_verified_in_tensorflow_alone(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "quantize", "share"), [("m.keras", "float16", 0.8), ("m.h5", "dynamic_range", 0.7)])
+@pytest.mark.slow
 def test_keras_file_is_quantized(recurrent, tmp_path, name, quantize, share):
     recurrent.save(tmp_path / name)
     model = shutil.move(tmp_path / name, tmp_path / "download.bin")
@@ -123,6 +125,7 @@ def test_report_and_file_share_one_conversion(tmp_path, reads_report_first):
     assert texts.count("converting") == texts.count("running the original") == 1
 
 
+@pytest.mark.slow
 def test_verdict_is_the_same_with_and_without_an_output(tmp_path):
     def program(x):
         return tf.nn.max_pool_with_argmax(x, 2, 2, "VALID", include_batch_in_index=True)
@@ -137,5 +140,5 @@ def test_verdict_is_the_same_with_and_without_an_output(tmp_path):
 
 def test_findings_hold_no_input_whose_file_is_gone_by_the_time_they_are_read(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.reduce_sum(x, 1), x=[2, 2**20])
-    findings = pickle.loads(pickle.dumps(work.findings_for(str(model), flags.parse([str(model)]))))
+    findings = pickle.loads(pickle.dumps(work.findings_for(str(model), parse([str(model)]))))
     assert findings.ok and findings.verification.runs and len(pickle.dumps(findings)) < 10_000

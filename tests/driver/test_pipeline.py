@@ -19,6 +19,7 @@ def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_same_input_gives_the_same_bytes_in_another_process(tmp_path):
     def commands(side):
         pairs = [*MODELS.items(), ("lstm", "frozen.pb"), ("frozen_gru.pb", "wrapped")]

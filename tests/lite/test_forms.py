@@ -49,6 +49,7 @@ PROGRAMS = {
         x @ tf.transpose(x[:1], [0, 2, 1]),
         tf.nn.log_softmax(x),
         tf.math.l2_normalize(x, -1),
+        tf.reduce_sum(x, -1, keepdims=True) * normal(6),
         tf.add_n([x, x * x, tf.tanh(x)]),
         tf.stack(tf.unstack(x, axis=1)[::-1]),
     ],

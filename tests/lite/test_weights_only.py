@@ -25,6 +25,7 @@ def test_a_tied_table_in_a_loop_is_stored_once(mode, share):
     assert LiteRunner(content)(**IDS)["Identity"].argmax(-1).ravel().tolist() == IDS["ids"].tolist()
 
 
+@pytest.mark.slow
 def test_the_op_to_keep_is_found_and_keeping_it_passes():
     spiky = normal(64, 64)
     spiky[:2] += np.float32([[1e4], [-1e4]])  # they cancel for these inputs, and leave no step for the other weights

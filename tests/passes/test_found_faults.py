@@ -59,6 +59,7 @@ def test_cut_keras_3_model_reads_its_restored_weights(tmp_path, flags):
     assert_same(LiteRunner(output.read_bytes())(x=x), {"logits": model(x)})
 
 
+@pytest.mark.slow
 def test_model_without_a_saver_converts_and_freezes(tmp_path):
     root, x = tf.Module(), floats(2, 2)
     root.unused, root.weight = tf.Variable(1.0), tf.Variable([2.0, 3.0])
@@ -137,6 +138,7 @@ def test_custom_op_with_a_namespace_is_reported(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.slow
 def test_closed_standard_output():
     line = f'"{sys.executable}" -m tfrewrite testdata/running_sum.pbtxt --target=lists >&- <&-'
     done = subprocess.run(line, shell=True, cwd=ROOT, stderr=subprocess.PIPE)

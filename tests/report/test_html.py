@@ -39,6 +39,7 @@ def test_a_click_on_a_blocker_or_a_cut_leads_to_its_reason_and_flags(tmp_path):
     assert "card repair" in cards.values() and not page.having("src") and not page.having("href")
 
 
+@pytest.mark.slow
 def test_a_loop_is_folded_and_each_output_has_its_error():
     page = Page(run_cli(TESTDATA / "lstm", "--report=html").out)
     assert any(text.startswith("While, ") for text in page.texts)

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
@@ -9,6 +10,7 @@ import tfrewrite
 from tests.helpers import floats
 
 
+@pytest.mark.slow
 def test_file_is_the_same_whether_or_not_the_converter_loads_the_model(tmp_path):
     layer, archive = keras.layers.SimpleRNN(3), keras.export.ExportArchive()
     layer.build((None, None, 2))

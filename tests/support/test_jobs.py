@@ -31,6 +31,7 @@ def test_without_fork_a_job_is_a_process_of_its_own(monkeypatch):
     assert jobs.call(os.getppid, seconds=300) == os.getpid()
 
 
+@pytest.mark.slow
 def test_onednn_is_off_whatever_the_user_has_set(monkeypatch):
     jobs.stop_server()
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")

@@ -50,6 +50,7 @@ def test_default_file_has_no_op_that_the_gpu_gets_wrong():
     assert not [op.name for op in program_of(content).ops() if answers_wrongly(op)]
 
 
+@pytest.mark.slow
 def test_op_without_a_form_is_named_and_may_stay_on_the_cpu(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.tanh(tf.nn.lrn(x)), x=[1, 2, 2, 4])
     code, report = run_json(model, "--target=gpu")
@@ -66,6 +67,7 @@ def test_without_a_driver_the_report_says_so(tmp_path, monkeypatch):
 
 
 @needs_driver
+@pytest.mark.slow
 def test_masks_survive_fp16_and_an_overflow_is_named(tmp_path):
     masked = lambda x: tf.nn.softmax(x + tf.cast(x < 0.5, tf.float32) * -1e9)  # noqa: E731
     report = run_json(save_program(tmp_path / "a", masked, x=[8, 3]), "--target=gpu")[1]
@@ -78,6 +80,7 @@ def test_masks_survive_fp16_and_an_overflow_is_named(tmp_path):
     not shutil.which("chromium") or not (PACKAGES / "@litertjs").exists(),
     reason="needs chromium, and `npm install @litertjs/core@2.5.3`",
 )
+@pytest.mark.slow
 def test_page_of_the_manual_shows_the_answer(tmp_path):
     file, answers = tmp_path / "model.tflite", queue.Queue()
     assert run_cli(TESTDATA / "keras2_lstm", "--target=web", "--input_shapes=1,5,3", f"--output={file}").code == 0

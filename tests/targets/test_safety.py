@@ -61,6 +61,7 @@ def test_stateful_op_that_is_not_known_to_be_harmless_does_not_run(op):
     assert f"would run {op} 'effect'" in safety.objection(model, runs_signatures=True)
 
 
+@pytest.mark.slow
 def test_no_file_of_the_machine_is_folded_into_the_result(tmp_path):
     (tmp_path / "secret").write_text("1")
 

@@ -47,6 +47,7 @@ def test_flex_takes_lists_and_select_ops(blocked):
     assert counts(run_json("--check", blocked, "--target=flex")[1]) == {"Spence": 2}
 
 
+@pytest.mark.slow
 def test_allowed_ops_are_reported_and_do_not_fail(blocked):
     code, report = run_json(blocked, "--norepair_ops", "--allow_ops=tf.Spence, FlexErf,")
     assert (code, report["status"], counts(report)) == (0, "ok", {"Erf": 1, "Spence": 2})
@@ -124,6 +125,7 @@ def test_twin_signatures_count_once():
     assert counts(run_json("--check", TESTDATA / "lstm")[1])["TensorListStack"] == 1
 
 
+@pytest.mark.slow
 def test_early_stop_is_incomplete_with_a_static_scan(tmp_path):
     root = tf.Module()
     root.state = tf.Variable(np.zeros(2, np.uint32))
@@ -144,6 +146,7 @@ def test_time_limit_is_incomplete():
 
 
 @pytest.mark.parametrize("side", ["--input_arrays", "--output_arrays"])
+@pytest.mark.slow
 def test_the_suggested_cut_converts(tmp_path, side):
     def before(x):
         return tf.matmul(tf.math.special.spence(tf.strings.to_number(x)), floats(2, 8))
@@ -169,6 +172,7 @@ def test_a_switch_is_suggested_before_a_cut(tmp_path):
     assert report["suggested_flags"] == ["--narrow_float64"] and "the whole model" in report["unsupported"][0]["hint"]
 
 
+@pytest.mark.slow
 def test_a_cut_that_leaves_scraps_is_not_suggested(tmp_path):
     def program(x):
         return tf.sin(tf.math.special.spence(tf.matmul(tf.math.special.spence(tf.cos(x)), floats(2, 8))))
@@ -181,6 +185,7 @@ def test_a_cut_that_leaves_scraps_is_not_suggested(tmp_path):
     assert "suggested_flags" not in report and "_arrays" not in report["unsupported"][0]["hint"]
 
 
+@pytest.mark.slow
 def test_custom_op_passes_through_and_can_be_allowed(tmp_path):
     graph_def, _ = trace(lambda x: tf.math.special.spence(tf.sin(x, name="mine")) + 1, {"x": floats(2)})
     node = next(node for node in graph_def.node if node.name == "mine")

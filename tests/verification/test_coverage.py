@@ -110,6 +110,7 @@ def test_some_inputs_come_first_on_a_fresh_interpreter(monkeypatch):
     assert "as the first call: x [1,70]" in report_with(runtimes.wrong_when_first_call_is_long, monkeypatch).message
 
 
+@pytest.mark.slow
 def test_crash_is_a_mismatch_and_so_is_failing_on_an_empty_input(monkeypatch):
     assert "crashed" in report_with(runtimes.aborting_on_one_row, monkeypatch).message
     report = report_with(runtimes.failing_without_elements, monkeypatch)
@@ -124,6 +125,7 @@ def test_large_input_travels_as_a_file_and_a_changed_one_as_itself(tmp_path):
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(feed)).arrays["x"], wanted)
 
 
+@pytest.mark.slow
 def test_fault_in_a_fixed_loop_over_a_large_input_is_found():
     def program(error):
         return trace(lambda x: tf.scan(tf.add, x)[-1] + error, {"x": floats(4, 2**19)}, {"x": [4, 2**19]})

@@ -55,6 +55,7 @@ def test_padding_does_not_count_as_agreement():
         assert agreement([(wanted * 2, wanted)], is_decoded).agreeing == 0
 
 
+@pytest.mark.slow
 def test_quantized_decoder_is_judged_by_its_sequences():
     def decoder(weights):
         def program(x):
@@ -80,6 +81,7 @@ def noisy(scale=1.0, offset=0.0, seed=None):
     return trace(lambda x: (x + offset, scale * tf.random.uniform(tf.shape(x), seed=seed)), X)
 
 
+@pytest.mark.slow
 def test_random_model_gets_a_verdict_for_each_output():
     report = tfrewrite.rewrite(*noisy(), verify=True).report
     assert report.ok and report.warnings[-1].startswith("Output 'Identity_1' is random")
@@ -91,6 +93,7 @@ def test_random_model_gets_a_verdict_for_each_output():
         assert output in tfrewrite.verify(noisy()[0], tfrewrite.rewrite(*wrong, target="lists")).message
 
 
+@pytest.mark.slow
 def test_dropout_that_is_off_is_compared_by_value():
     def model(factor):
         feed = {**X, "training": True}
@@ -102,6 +105,7 @@ def test_dropout_that_is_off_is_compared_by_value():
     assert statuses == ["ok", "mismatch"]
 
 
+@pytest.mark.slow
 def test_seeded_sequence_that_litert_repeats_is_a_mismatch():
     assert tfrewrite.rewrite(*noisy(seed=1)).report.ok
     report = tfrewrite.rewrite(*noisy(seed=1), repair_ops=False).report

@@ -41,6 +41,7 @@ def test_broken_result_is_caught(name):
 
 
 @pytest.mark.parametrize("name", ["out.tflite", "out.pb", "out"])
+@pytest.mark.slow
 def test_mismatch_writes_nothing(tmp_path, monkeypatch, name):
     def rewrite_wrongly(*args, rewrite=passes.rewrite):
         module = rewrite(*args)
@@ -56,6 +57,7 @@ def test_mismatch_writes_nothing(tmp_path, monkeypatch, name):
         tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt").save(tmp_path / name)
 
 
+@pytest.mark.slow
 def test_state_that_leaks_between_calls_is_caught(tmp_path):
     np.savez(tmp_path / "one.npz", x=floats(1, 5, 3))
     code, report = run_json(TESTDATA / "keras2_lstm", "--keep_lstm_fusion", f"--verify_inputs={tmp_path / 'one.npz'}")
@@ -78,6 +80,7 @@ def test_tolerance_can_be_set():
     assert verdicts == [False, True, True, False]
 
 
+@pytest.mark.slow
 def test_every_signature_is_run_and_state_carries_over(tmp_path):
     def save(folder, step):
         root = tf.Module()
@@ -130,11 +133,13 @@ def test_generated_inputs_suit_the_graph(tmp_path, name):
     assert report["verification"]["runs"] >= 4
 
 
+@pytest.mark.slow
 def test_inputs_are_seeded():
     first, second = (run_json(TESTDATA / "frozen_gru.pb", "--verify")[1]["verification"] for _ in range(2))
     assert first == second and first["max_abs_error"] > 0
 
 
+@pytest.mark.slow
 def test_original_that_rejects_everything_is_incomplete_until_inputs_are_given(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.gather([1.0], tf.cast(x[0] != 0.123, tf.int32)), x=[None])
     code, report = run_json(model, f"--output={tmp_path / 'm.tflite'}")
@@ -201,6 +206,7 @@ def test_bad_inputs_file(tmp_path, write, phrase):
     assert not (tmp_path / "o").exists()
 
 
+@pytest.mark.slow
 def test_report_says_when_nothing_was_verified():
     assert "not verified" in run_cli(TESTDATA / "running_sum.pbtxt", "--noverify").out
     assert "verified: " in (out := run_cli(TESTDATA / "running_sum.pbtxt").out) and "not verified" not in out
@@ -219,6 +225,7 @@ def test_mismatch_names_the_tolerance_that_would_pass():
     assert float(atol) < 0.012 and tfrewrite.verify(original, result, atol=atol).ok
 
 
+@pytest.mark.slow
 def test_noverify_is_not_advised_for_a_result_that_does_not_load(tmp_path, monkeypatch):
     monkeypatch.setattr(
         tflite, "TARGET", replace(tflite.TARGET, runner=lambda _: litert_runner.runner(tmp_path / "gone"))
@@ -241,6 +248,7 @@ def test_graph_placed_on_a_gpu_is_verified():
     assert tfrewrite.rewrite(graph_def, verify=True).report.ok
 
 
+@pytest.mark.slow
 def test_channels_first_model_is_verified_without_onednn(tmp_path):
     def program(x, pooled):
         y = tf.nn.conv2d(x, floats(3, 3, 2, 4), 1, "SAME", "NCHW")

@@ -77,6 +77,7 @@ def test_type_spec_of_a_library_that_is_not_here(tmp_path):
     assert LiteRunner(tfrewrite.to_tflite(file))(x=floats(2))["y"].tolist() == (floats(2) + 1).tolist()
 
 
+@pytest.mark.slow
 def test_keras_file_in_the_home_folder_with_a_backend_that_is_not_installed(tmp_path):
     keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]).save(tmp_path / "m.keras")
     env = {**os.environ, "HOME": str(tmp_path), "USERPROFILE": str(tmp_path), "KERAS_BACKEND": "openvino"}

@@ -69,6 +69,7 @@ def test_custom_gradient(tmp_path, is_attribute):
         assert_same(answer, function(feed["x"]))
 
 
+@pytest.mark.slow
 def test_keras_3_through_saved_model_save_is_verified(tmp_path):
     tf.saved_model.save(keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]), tmp_path)
     assert run_json(tmp_path, "--verify")[1]["verification"]["runtimes"] == ["TensorFlow", "LiteRT", "CompiledModel"]

@@ -98,6 +98,7 @@ def linked(folder):
         lambda folder: (folder / "saved_model.pb").rename(folder / "SAVED_MODEL.PB").parent,
     ],
 )
+@pytest.mark.slow
 def test_saved_model_in_any_form(tmp_path, clean_model, change):
     model = change(shutil.copytree(TESTDATA / "lstm", tmp_path / "m"))
     assert rewritten(model, tmp_path / "out", "--verify") == clean_model

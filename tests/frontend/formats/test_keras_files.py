@@ -75,6 +75,7 @@ def test_keras_2_archive_from_windows(tmp_path, layers):
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.slow
 def test_cudnn_layers(tmp_path, kind):
     old = tf_keras.layers.Bidirectional(getattr(v1_layers, f"CuDNN{kind}")(4))
     plain = sequence_model(tf_keras, tf_keras.layers.Bidirectional(getattr(tf_keras.layers, kind)(4)))
@@ -139,6 +140,7 @@ def save_for_tfjs(folder, model):
     return folder / "model.json"
 
 
+@pytest.mark.slow
 def test_tensorflow_js_layers_model(tmp_path):
     layers = tf_keras.layers
     inner = tf_keras.Sequential([layers.Bidirectional(layers.LSTM(3)), layers.BatchNormalization()])

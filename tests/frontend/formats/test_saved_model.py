@@ -79,6 +79,7 @@ def test_state_tables_assets_and_signatures_survive(stateful, tmp_path):
         assert session.run(signature.outputs["ids"].name, {signature.inputs["words"].name: ["b"]}).tolist() == [1]
 
 
+@pytest.mark.slow
 def test_other_signatures_stay_as_they_are(stateful, tmp_path):
     result = tfrewrite.rewrite(stateful, config(saved_model_signature_key="serving_default"))
     result.save(tmp_path)
@@ -90,6 +91,7 @@ def test_other_signatures_stay_as_they_are(stateful, tmp_path):
     ("flags", "options", "shape"),
     [({"input_shapes": "2,?,3"}, {}, [2, None, 2]), ({}, {"default_to_single_batch": True}, [1, None, 2])],
 )
+@pytest.mark.slow
 def test_pinned_shape_reaches_the_signature(tmp_path, flags, options, shape):
     tfrewrite.rewrite(LSTM, config(**flags), **options).save(tmp_path)
     loaded = tf.saved_model.load(str(tmp_path))
@@ -101,6 +103,7 @@ def test_pinned_shape_reaches_the_signature(tmp_path, flags, options, shape):
     assert loaded.serve(floats(5, 2, 3)).shape == (5, 2, 2)
 
 
+@pytest.mark.slow
 def test_subset_of_the_outputs_keeps_the_state(stateful, tmp_path):
     tfrewrite.rewrite(stateful, config(output_arrays="sums")).save(tmp_path)
     feeds = [{"x": floats(3, 2)}, {"x": floats(1, 2)}]
@@ -110,6 +113,7 @@ def test_subset_of_the_outputs_keeps_the_state(stateful, tmp_path):
     assert_all_same([runner(**feed) for feed in feeds], wanted)
 
 
+@pytest.mark.slow
 def test_cut_inside_a_function(tmp_path):
     graph_def = tfrewrite.rewrite(LSTM).graph_def
     name = next(n.name for f in graph_def.library.function for n in f.node_def if n.name.endswith("transpose_1"))
@@ -135,6 +139,7 @@ def test_state_is_not_frozen(stateful, tmp_path, key, cause):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_tags_select_the_meta_graph(tmp_path):
     builder = v1.saved_model.Builder(str(tmp_path / "model"))
     for tag, factor in [("small", 2.0), ("large", 9.0)]:

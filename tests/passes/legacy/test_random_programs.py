@@ -1,5 +1,6 @@
 """Nested TF1 loops and conds that append to, read and unstack TensorArrays."""
 
+import pytest
 import tensorflow as tf
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -82,6 +83,7 @@ def program_of(block):
     suppress_health_check=list(HealthCheck),
 )
 @given(blocks(STATEMENTS), st.booleans())
+@pytest.mark.slow
 def test_in_tensorflow(block, add_shapes):
     assert_upgrades(program_of(block), *FEEDS, add_shapes=add_shapes, litert=False)
 

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections import Counter
 
+import pytest
 import tensorflow as tf
 from hypothesis import HealthCheck, given, seed, settings
 
@@ -47,6 +48,7 @@ def assert_agrees(graph_def, config, answers, turn, tally):
             assert_same(run(**feed), wanted, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_random_programs_answer_as_the_original(monkeypatch):
     monkeypatch.setattr(chunks, "MIN_CHUNK", 2)  # so that short lists end on both sides of a chunk's edge
     monkeypatch.setattr(chunks, "LONG_CHUNK", 3)

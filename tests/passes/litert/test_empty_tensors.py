@@ -92,6 +92,7 @@ def test_each_end_on_an_empty_selection(end):
 
 @examples(12)
 @given(st.lists(st.sampled_from(sorted(STEPS)), min_size=2, max_size=4), st.sampled_from(sorted(ENDS)))
+@pytest.mark.slow
 def test_random_networks_on_short_sequences(names, end):
     assert_alike_at_each_length(chain(names, end))
 

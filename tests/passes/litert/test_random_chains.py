@@ -2,12 +2,15 @@
 
 import os
 
+import pytest
+
 from tests.helpers.chain_runs import faults_in
 
 COUNT, FIRST = int(os.environ.get("TFREWRITE_CHAINS", "100")), int(os.environ.get("TFREWRITE_SEED", "0"))
 BUNDLE = 25
 
 
+@pytest.mark.slow
 def test_random_chains_answer_as_the_original():
     seeds, faults = range(FIRST, FIRST + COUNT), []
     for start in range(0, COUNT, BUNDLE):

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrewrite
@@ -26,6 +27,7 @@ def test_steps_and_calls_draw_new_numbers():
         assert len(set(first[name])) > 6 and (first[name] != again[name]).sum() > 6
 
 
+@pytest.mark.slow
 def test_ops_with_one_seed_draw_alike():
     @tf.function
     def noisy(x):

@@ -83,6 +83,7 @@ NEAR_MISSES = {"split and joined", "selected twice", "sign of a bool", "masked m
 
 
 @pytest.mark.parametrize("name", sorted(FAULTS.keys() - NEAR_MISSES))
+@pytest.mark.slow
 def test_stock_converter_still_has_the_fault(name):
     program, feeds, shapes = FAULTS[name]
     assert not tfrewrite.check(*trace(program, feeds[0], shapes), verify_inputs=feeds).ok

@@ -57,6 +57,7 @@ def assert_right(program, *feeds):
 
 @examples(4)
 @given(st.lists(st.sampled_from(CELLS), min_size=1, max_size=2), st.integers(0, 1), st.sampled_from([1, -1]))
+@pytest.mark.slow
 def test_random_gradients(cells, first, direction):
     assert_right(saliency([CELLS[0], *cells], first, direction))
 
@@ -74,6 +75,7 @@ def test_index_that_wraps_around_keeps_its_slice():
     assert_right(saliency([CELLS[2]]))
 
 
+@pytest.mark.slow
 def test_lstm_does_not_tape_its_weights():
     layer = keras.layers.LSTM(2, return_sequences=True)
     layer.build((None, None, 3))

@@ -165,6 +165,7 @@ def test_variable_that_the_loop_writes_is_read_in_each_step():
     assert_same(runner(x=x), function(tf.constant(x)))
 
 
+@pytest.mark.slow
 def test_masked_bidirectional_lstm():
     keras.utils.set_random_seed(0)
     tokens = keras.Input((None,), dtype="int32", name="x")

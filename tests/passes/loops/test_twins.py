@@ -67,6 +67,7 @@ def test_every_op_of_a_cell_is_joined(joined, steps):
 
 @examples(3)
 @given(st.lists(st.sampled_from(CELLS), min_size=1, max_size=3))
+@pytest.mark.slow
 def test_random_cells(cells):
     check(side_by_side(cells, cells))
 

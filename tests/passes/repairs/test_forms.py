@@ -251,6 +251,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_forms(family):
     assert_forms(FAMILIES[family], *FEEDS, shapes=SHAPES, references=REFERENCES, tolerance=1e-4)
 

@@ -93,6 +93,7 @@ def test_small_results_keep_their_digits():
     assert not faults_of(programs, {"x": FLOATS}, atol=2e-38)
 
 
+@pytest.mark.slow
 def test_special_functions():
     unbounded = "Expint BesselI0 BesselI1 BesselJ0 BesselJ1 BesselY0 BesselY1"
     programs = ops("Acos Cosh Acosh Lgamma Erfc Erfinv Ndtri Digamma Dawsn FresnelSin FresnelCos")
@@ -100,6 +101,7 @@ def test_special_functions():
     assert not faults_of(programs, {"x": FLOATS}, atol=1e-5, left_to_xnnpack=unbounded.split())
 
 
+@pytest.mark.slow
 def test_builtins_of_two_floats():
     def segments(function):
         return lambda x, y: function(tf.concat([x, y], 0), tf.tile(tf.range(tf.size(x)), [2]), tf.size(x))

@@ -35,11 +35,13 @@ def assert_raised(name, shape, *sizes, **options):
 
 
 @pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.slow
 def test_any_batch_and_length(group):
     assert_raised(group, [None, None, 6], (2, 5, 6), (1, 1, 6))
 
 
 @pytest.mark.parametrize("group", ["windows", "loops"])
+@pytest.mark.slow
 def test_pinned_sizes(group):
     assert_raised(group, [3, 4, 6], (3, 4, 6), litert=False)
 
@@ -70,6 +72,7 @@ def test_the_verifier_takes_its_sizes_from_the_assertions(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["micro", "gpu"])
+@pytest.mark.slow
 def test_other_targets(target, tmp_path):
     model = save_program(tmp_path / "model", lambda x: calling("attention")(x)[0], x=[None, 4, 3])
     code, report = run_json(model, f"--target={target}", f"--output={tmp_path / 'model.tflite'}")

@@ -35,6 +35,7 @@ def causal(x, size, dilation=1, stride=1):
 
 
 @pytest.mark.parametrize(("library", "length", "frames"), [(keras, None, 4), (tf_keras, 12, 1)], ids=["3", "2"])
+@pytest.mark.slow
 def test_keras_layers(library, length, frames):
     k = library.layers
     x = library.Input((length, 3), name="x")

@@ -117,6 +117,7 @@ HASHES = {
 
 
 @pytest.mark.parametrize(("programs", "more"), [(ANY_BYTES, [BROKEN]), (UTF8, [])], ids=["any bytes", "utf8"])
+@pytest.mark.slow
 def test_ops_agree_with_tensorflow(programs, more):
     converted = TextPrograms(programs, {"x": strings([""])})
     for texts in [*CHOSEN, *more]:
@@ -130,6 +131,7 @@ def test_ops_agree_with_tensorflow(programs, more):
     on_random_text()
 
 
+@pytest.mark.slow
 def test_hashes_agree_at_every_length():
     converted, rng = TextPrograms(HASHES, {"x": strings([""])}), np.random.default_rng(0)
     every_length = [rng.integers(1, 256, size, np.uint8).tobytes() for size in [*range(200), 1000, 4097]]
@@ -137,6 +139,7 @@ def test_hashes_agree_at_every_length():
         converted.check(x=strings(texts))
 
 
+@pytest.mark.slow
 def test_integers_are_written_and_read():
     programs = {
         "plain": lambda n: (S.as_string(n), S.as_string(tf.cast(n % 100, tf.int8)), S.as_string(n > 0)),
@@ -153,6 +156,7 @@ def test_integers_are_written_and_read():
         assert_both_refuse(converted, n=np.zeros(1, np.int64), x=strings(["1", bad]))
 
 
+@pytest.mark.slow
 def test_floats_are_read():
     converted, rng = TextPrograms({"read": lambda x: S.to_number(x)}, {"x": strings([""])}), np.random.default_rng(0)
     chosen = "3 -0 +1.5 .5 5. 0.000 1E3 1e-3 2.5e+2 00012.3400 1e39 -4e38 3.4e38 123e-39 1e-99 0e99 inf -Infinity NaN"

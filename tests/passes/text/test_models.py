@@ -41,6 +41,7 @@ def adapted(layer):
     return layer
 
 
+@pytest.mark.slow
 def test_keras_3_layers(tmp_path):
     layers, source = keras.layers, keras.Input((), dtype="string")
     ids = layers.StringLookup(vocabulary=["the", "cat"], num_oov_indices=3, mask_token="")(source)
@@ -54,6 +55,7 @@ def test_keras_3_layers(tmp_path):
     assert_answers_alike(tmp_path / "in", tmp_path / "out", FEEDS)
 
 
+@pytest.mark.slow
 def test_keras_2_layers(tmp_path):
     root = tf.Module()
     root.layers = {
@@ -64,6 +66,7 @@ def test_keras_2_layers(tmp_path):
     assert_answers_alike(source, tmp_path / "out", FEEDS)
 
 
+@pytest.mark.slow
 def test_tables_from_an_asset_and_from_the_checkpoint(tmp_path):
     (tmp_path / "words.txt").write_text(
         "the\ncat\nété\n" + "long" * 5000 + "\n" + "".join(f"w{n}\n" for n in range(2000))
@@ -87,6 +90,7 @@ def test_tables_from_an_asset_and_from_the_checkpoint(tmp_path):
     assert len(flatbuffer) < 400_000  # a padded vocabulary would take 40 MB
 
 
+@pytest.mark.slow
 def test_hashing_of_integers_needs_no_flag(tmp_path):
     root = tf.Module()
     root.bucket = tf.function(lambda x: {"y": tf.strings.to_hash_bucket_fast("id" + tf.as_string(x), 1000)})
@@ -104,6 +108,7 @@ def test_without_the_flag_text_that_leaves_the_model_stays_strings():
     assert ops_in(tfrewrite.rewrite(graph_def, config).graph_def)["StringUpper"] == 1
 
 
+@pytest.mark.slow
 def test_a_blocked_model_is_told_of_the_flag_and_then_verified(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.strings.lower(x), x=TEXT)
     code, report = run_json(model)
@@ -115,6 +120,7 @@ def test_a_blocked_model_is_told_of_the_flag_and_then_verified(tmp_path):
     assert report["outputs"] == [{"name": "y", "dtype": "uint8", "shape": [None, None]}]
 
 
+@pytest.mark.slow
 def test_another_pattern_is_refused_by_name_and_still_runs_in_tensorflow(tmp_path):
     def program(x):
         return tf.strings.upper(tf.strings.regex_replace(tf.strings.lower(x), "c[a-z]*t", "_"))
@@ -135,6 +141,7 @@ def test_patterns_without_a_form(pattern):
         patterns.parse(pattern.encode(), 60)
 
 
+@pytest.mark.slow
 def test_verification_finds_a_word_that_a_table_has_lost(tmp_path):
     def saved(name, words):
         root = tf.Module()

@@ -1,6 +1,7 @@
 """Strings through the ops that only move them, and through loops, branches, calls and lists."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrewrite
@@ -64,12 +65,14 @@ FEEDS = [
 ]
 
 
+@pytest.mark.slow
 def test_strings_pass_through_ops_loops_branches_and_lists():
     converted = TextPrograms(MOVES | FLOWS, FEEDS[0])
     for feed in FEEDS:
         converted.check(**feed)
 
 
+@pytest.mark.slow
 def test_inputs_of_static_shape_and_of_unknown_rank():
     programs = {
         "scalar": lambda s: S.split(s),

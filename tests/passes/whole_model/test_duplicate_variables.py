@@ -17,6 +17,7 @@ def saved(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_serving_call_reads_what_is_restored(saved, tmp_path):
     tfrewrite.rewrite(saved).save(tmp_path / "out")
     feed = {"inputs": floats(2, 4, 3)}
@@ -25,6 +26,7 @@ def test_serving_call_reads_what_is_restored(saved, tmp_path):
     assert_same(LiteRunner(convert_saved_model(tmp_path / "out"))(**feed), wanted)
 
 
+@pytest.mark.slow
 def test_each_weight_is_reported_once(saved, tmp_path):
     config = tfrewrite.GraphImportConfig()
     assert notes_of(saved, config).rewritten["VarHandleOp"] == 7

@@ -66,6 +66,7 @@ def test_off_by_default():
     assert not notes_of(*trace(lambda x: x * x, {"x": doubles(2)})).repairs
 
 
+@pytest.mark.slow
 def test_saved_model_keeps_variables_and_functions(tmp_path):
     model = tf.Module()
     model.table, model.total = tf.Variable(doubles(5, 3)), tf.Variable(doubles(3))

@@ -81,6 +81,15 @@ def _by_doubling(e: Builder, op: Op, x: Tensor, place: Tensor) -> Any:
     return x
 
 
+def _spread(e: Builder, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Along the last axis, as in a layer norm, by a product with ones. BROADCAST_TO is slow on the CPU."""
+    if x.data is not None or x.dtype != "float32" or x.shape != (*shape[:-1], 1):
+        return e.broadcast(x, shape, folds=True)
+    ones, options = constant(np.ones((shape[-1], 1)), "float32"), schema.FullyConnectedOptionsT()
+    rows = e.op("FULLY_CONNECTED", [e.reshape(x, [x.size, 1]), ones, None], x.like([x.size, shape[-1]]), options)
+    return e.reshape(rows, shape)
+
+
 @form(*BINARY, static=True)
 def _with_a_readable_constant(e: Builder, op: Op, *operands: Tensor) -> Any:
     """It stands on the right, has two axes or more, and needs no broadcast of the other operand."""
@@ -88,9 +97,7 @@ def _with_a_readable_constant(e: Builder, op: Op, *operands: Tensor) -> Any:
         return None
     shape = (1,) * (2 - len(op.outputs[0].shape)) + op.outputs[0].shape
     a, b = (e.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in operands)
-    a, b = (
-        e.broadcast(x, shape, folds=True) if x.shape != shape and (x.data is None or x.size == 1) else x for x in (a, b)
-    )
+    a, b = (_spread(e, x, shape) if x.shape != shape and (x.data is None or x.size == 1) else x for x in (a, b))
     if a.dtype == "bool":
         fixed, varying = (a, b) if a.data is not None else (b, a)
         numbers = e.cast(varying, "int32"), constant(fixed.array)

@@ -56,6 +56,7 @@ def test_moving_and_summing():
     assert "Bitcast" not in ops_in(result.graph_def)
 
 
+@pytest.mark.slow
 def test_powers_sign_and_einsum():
     def program(z):
         products = tf.einsum("ij,kj->ki", z, complexes(2, 3)), tf.einsum("ij->ji", z)

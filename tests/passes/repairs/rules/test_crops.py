@@ -24,6 +24,7 @@ def boxes_for(count):
     dtype=st.sampled_from([np.float32, np.uint8]),
     is_static=st.booleans(),
 )
+@pytest.mark.slow
 def test_crop_and_resize(size, method, outside, dtype, is_static):
     def program(x, boxes, images):
         return tf.image.crop_and_resize(x, boxes, images, size, method, outside)

@@ -30,6 +30,7 @@ def test_greedy():
 
 
 @pytest.mark.parametrize(("width", "paths", "merges"), [(10, 1, True), (4, 3, False)])
+@pytest.mark.slow
 def test_beam_search_prunes_as_tensorflow_does(width, paths, merges):
     def program(logits, lengths):
         return raw("CTCBeamSearchDecoder", logits, lengths, beam_width=width, top_paths=paths, merge_repeated=merges)

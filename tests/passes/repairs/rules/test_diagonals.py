@@ -15,6 +15,7 @@ BANDS = [
 
 
 @pytest.mark.parametrize(("batch", "dtype"), [((2,), np.float32), ((), np.int32)])
+@pytest.mark.slow
 def test_bands(batch, dtype):
     def program(x):
         results = []

@@ -21,6 +21,7 @@ def unit(result, length):
 
 @examples(6)
 @given(n=LENGTHS, surplus=st.integers(-2, 2), rank=st.integers(1, 3))
+@pytest.mark.slow
 def test_one_dimension(n, surplus, rank):
     def program(x):
         z = tf.complex(x, x * x - 1)
@@ -80,6 +81,7 @@ def test_unknown_rank():
 
 
 @pytest.mark.parametrize(("frame", "step", "length"), [(16, 4, 16), (20, 8, 20), (12, 6, None)])
+@pytest.mark.slow
 def test_masking_a_spectrogram(frame, step, length):
     def program(x):
         spectrum = tf.signal.stft(x, frame, step, length)
@@ -102,6 +104,7 @@ def test_power_of_two_needs_no_matrix():
     assert len(convert(result)) < 100_000
 
 
+@pytest.mark.slow
 def test_lengths_that_are_known_only_at_run_time():
     def program(x):
         z, n = tf.complex(x, x * x - 1), tf.shape(x)[1]

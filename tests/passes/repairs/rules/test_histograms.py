@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.helpers import ints
@@ -12,6 +13,7 @@ FEEDS = [
 NONE = f32()
 
 
+@pytest.mark.slow
 def test_bincounts():
     def program(x, w, size):
         flat, wide = tf.reshape(x, [-1]), tf.cast(x, tf.int64)

@@ -26,6 +26,7 @@ def test_colours():
 RESIZES = ((2, 5, 6, 2), (11, 4)), ((1, 2, 9, 1), (3, 1)), ((1, 40, 10, 3), (6, 10)), ((1, 7, 7, 1), (21, 2))
 
 
+@pytest.mark.slow
 def test_filters_and_areas():
     def program(x, size):
         scale = tf.cast(size, tf.float32) / tf.cast(tf.shape(x)[1:3], tf.float32)
@@ -49,6 +50,7 @@ def test_resizing_bytes():
     assert_repairs("ResizeBilinear ResizeArea ScaleAndTranslate", program, feed, shapes=fixed(feed), error=2e-6)
 
 
+@pytest.mark.slow
 def test_gradients_of_resizes():
     def program(x, size):
         modes = {}, {"align_corners": True}, {"half_pixel_centers": True}
@@ -63,6 +65,7 @@ def test_gradients_of_resizes():
     assert_repairs(ops, program, *feeds, shapes={"size": [2]})
 
 
+@pytest.mark.slow
 def test_projective_transforms():
     def program(x, transforms):
         cases = [(x, "BILINEAR", mode) for mode in ("REFLECT", "WRAP", "CONSTANT", "NEAREST")]

@@ -25,6 +25,7 @@ def systems(m, right):
 
 
 @pytest.mark.parametrize("size", [1, 3, None])
+@pytest.mark.slow
 def test_systems(size):
     shapes = [(2, size), (1, size), (0, size)] if size else [(2, 5), (1, 1), (3, 2), (1, 24), (0, 3)]
     feeds = [{"m": needing_pivots(*shape), "right": floats(*shape, 2)} for shape in shapes]
@@ -63,6 +64,7 @@ def test_singular_matrices_that_have_an_answer():
     assert_repairs("Cholesky", program, {"m": m}, shapes={"m": [None, 2, 2]})
 
 
+@pytest.mark.slow
 def test_least_squares():
     def program(m, right):
         return [tf.raw_ops.MatrixSolveLs(matrix=m, rhs=right, l2_regularizer=0.5, fast=fast) for fast in (True, False)]
@@ -71,6 +73,7 @@ def test_least_squares():
     assert_repairs("MatrixSolveLs", program, *feeds)
 
 
+@pytest.mark.slow
 def test_tridiagonal():
     def program(bands, right):
         heavy = bands + f32([0], [6], [0])
@@ -84,6 +87,7 @@ def test_tridiagonal():
 
 
 @pytest.mark.parametrize(("shape", "is_full"), [((None, None), False), ((4, 2), True), ((3, 3), False)])
+@pytest.mark.slow
 def test_qr_and_svd_have_tensorflows_signs(shape, is_full):
     shapes = [(3, *shape), (0, *shape)] if shape[0] else [(2, 5, 5), (2, 9, 4), (3, 2, 6), (1, 1, 1), (1, 1, 3)]
     feeds = [{"m": floats(*each)} for each in shapes] + [{"m": np.eye(*shapes[0][1:], dtype="f")[None]}]
@@ -91,6 +95,7 @@ def test_qr_and_svd_have_tensorflows_signs(shape, is_full):
     assert_repairs("Qr Svd", program, *feeds, shapes={"m": [None, *shape]})
 
 
+@pytest.mark.slow
 def test_spectra_of_large_and_degenerate_matrices():
     def program(m):
         (values, vectors), (s, u, v) = la.eigh(m), la.svd(m)
@@ -103,6 +108,7 @@ def test_spectra_of_large_and_degenerate_matrices():
     assert_repairs("SelfAdjointEigV2 Svd", program, *({"m": m} for m in (*stacks, np.zeros((1, 2, 2), "f"))))
 
 
+@pytest.mark.slow
 def test_output_that_depends_on_open_signs_is_a_mismatch():
     def rewritten(program, n, **options):
         return tfrewrite.rewrite(*trace(program, {"m": floats(n, n)}, {"m": [n, n]}), **options).report

@@ -60,6 +60,7 @@ def assert_every_op_is_right(dtype, ops=probes.TYPED):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint16", "int64", "float16", "float64"])
+@pytest.mark.slow
 def test_every_measured_op(dtype):
     assert_every_op_is_right(dtype)
 

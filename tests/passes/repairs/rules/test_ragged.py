@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.helpers import ints
@@ -16,6 +17,7 @@ def ragged_feed(rng, rows, longest):
 FEEDS = [ragged_feed(rng, *sizes) for rng, sizes in generators((4, 3), (1, 1), (3, 0), (0, 0), (20, 5))]
 
 
+@pytest.mark.slow
 def test_to_tensor():
     def program(outer, inner, values, **_):
         def padded(shape, values, default, partitions, kinds=("ROW_SPLITS", "ROW_SPLITS")):
@@ -33,6 +35,7 @@ def test_to_tensor():
     assert_matches("RaggedTensorToTensor", program, FEEDS, pinned=FEEDS[:1])
 
 
+@pytest.mark.slow
 def test_gather_and_to_sparse():
     def program(outer, inner, values, picks):
         return (

@@ -14,6 +14,7 @@ raw = tf.raw_ops
 SEEDS = [(0, 0), (1, 2), (-5, 2**31 - 1), (-(2**31), 77)]
 
 
+@pytest.mark.slow
 def test_uniform_numbers_bit_for_bit():
     def program(seed, shape, limits):
         wide = tf.cast(seed, tf.int64) * 3**19
@@ -31,6 +32,7 @@ def test_uniform_numbers_bit_for_bit():
     assert_repairs("StatelessRandomUniformV2 StatelessRandomUniformInt", program, *feeds, shapes=shapes, error=0)
 
 
+@pytest.mark.slow
 def test_constant_seeds():
     def program(x):
         fixed = tf.random.stateless_uniform([3], tf.random.split([-1, 2])[1]) + x[0, 0]
@@ -48,6 +50,7 @@ def test_counter_carries():
     assert_repairs("StatelessRandomUniformV2", program, *feeds, shapes={"counter": [2]})
 
 
+@pytest.mark.slow
 def test_normals_and_shuffles():
     def program(seed, x):
         drawn = tf.random.stateless_normal(tf.shape(x), seed), tf.random.stateless_truncated_normal(tf.shape(x), seed)
@@ -57,6 +60,7 @@ def test_normals_and_shuffles():
     assert_repairs("StatelessRandomNormalV2 StatelessTruncatedNormalV2 StatelessShuffle", program, *feeds)
 
 
+@pytest.mark.slow
 def test_other_floats():
     def program(seed):
         halves = [tf.random.stateless_uniform([99], seed, dtype=dtype) for dtype in (tf.float16, tf.bfloat16)]
@@ -83,6 +87,7 @@ def test_generator_goes_on_between_calls(tmp_path):
         assert_same(runner(**feed), wanted, 0, 0)
 
 
+@pytest.mark.slow
 def test_categorical():
     def program(seed, logits, count):
         return [tf.random.stateless_categorical(logits, each, seed) for each in (1, count)]

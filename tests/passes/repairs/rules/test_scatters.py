@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrewrite
@@ -17,6 +18,7 @@ FEEDS = [
 ]
 
 
+@pytest.mark.slow
 def test_repeated_indices_and_infinite_entries():
     def program(x, at, new):
         return [
@@ -58,6 +60,7 @@ def test_sparse_to_dense_of_bools_and_high_ranks():
     assert_matches("SparseToDense", program, FEEDS)
 
 
+@pytest.mark.slow
 def test_variables_keep_what_was_scattered(tmp_path):
     root = tf.Module()
     root.v = tf.Variable(np.ones((4, 3), np.float32))

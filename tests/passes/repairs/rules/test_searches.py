@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.helpers import ints
@@ -8,6 +9,7 @@ from tests.helpers.repairs import assert_left_alone
 WITH_NAN = np.append(EDGES, np.float32(np.nan))
 
 
+@pytest.mark.slow
 def test_bounds():
     def program(rows, values, keys):
         return [
@@ -48,6 +50,7 @@ def test_nth_element():
     assert_matches("NthElement", program, feeds, [{"n": ints(6)}, {"n": ints(-1)}])
 
 
+@pytest.mark.slow
 def test_distinct_values_and_differences():
     def program(x, grid):
         whole = tf.reshape(grid, [-1])

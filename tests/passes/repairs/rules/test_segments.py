@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.helpers import ints
@@ -19,6 +20,7 @@ def segment_feeds():
 FEEDS = list(segment_feeds())
 
 
+@pytest.mark.slow
 def test_sorted_segments_with_gaps():
     ops = [f"Segment{kind}" for kind in ("Sum", "Mean", "Prod", "Max", "Min")]
 

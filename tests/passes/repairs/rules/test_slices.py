@@ -31,6 +31,7 @@ def subscripts(draw):
 
 @examples(6)
 @given(st.lists(subscripts(), min_size=8, max_size=8))
+@pytest.mark.slow
 def test_new_axes(many):
     feeds = {"x": floats(2, 3, 4)}, {"x": floats(3, 2, 2)}
     assert_repairs("StridedSlice", lambda x: [x[each] for each in many], *feeds, twice=False)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.helpers import ints
@@ -53,6 +54,7 @@ def test_filling_empty_rows():
     assert_matches("SparseFillEmptyRows RaggedFillEmptyRows SparseFillEmptyRowsGrad", program, feeds, bad)
 
 
+@pytest.mark.slow
 def test_operands_out_of_order_merge_as_in_tensorflow():
     def program(**inputs):
         a, b = parts(inputs), parts(inputs, "b")
@@ -63,6 +65,7 @@ def test_operands_out_of_order_merge_as_in_tensorflow():
     assert_matches("SparseAdd SparseSparseMaximum", program, [*feeds, repeated], shapes=RANK_3, pinned=feeds[:1])
 
 
+@pytest.mark.slow
 def test_elementwise_arithmetic():
     def program(**inputs):
         a, b = parts(inputs), parts(inputs, "b")
@@ -81,6 +84,7 @@ def test_elementwise_arithmetic():
     assert_matches(ops, program, pairs(), [{"b_shape": longs([4, 4, 2])}], RANK_3)
 
 
+@pytest.mark.slow
 def test_reductions():
     def program(axes, **inputs):
         a = parts(inputs)
@@ -115,6 +119,7 @@ def test_matmul():
     assert_matches("SparseTensorDenseMatMul", program, feeds, [{"dense": np.ones((6, 3), "f")}], pinned=feeds[:1])
 
 
+@pytest.mark.slow
 def test_set_operations():
     def program(x, y, **inputs):
         a, b = ([at, tf.cast(values, tf.int32), shape] for at, values, shape in (parts(inputs), parts(inputs, "b")))
@@ -134,6 +139,7 @@ def test_set_operations():
     assert_matches(ops, program, feeds, [{"y": np.ones((2, 4, 3), np.int32)}], RANK_3)
 
 
+@pytest.mark.slow
 def test_hashed_crosses():
     def program(x, **inputs):
         indices, values, shape = parts(inputs)

@@ -19,6 +19,7 @@ def grid(**axes):
     return dict(zip(axes, f32(*itertools.product(*axes.values())).T))
 
 
+@pytest.mark.slow
 def test_bessel_functions():
     ops = [f"Bessel{name}" for name in ["I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1"]]
 
@@ -61,6 +62,7 @@ def test_polygamma():
 
 
 @pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.slow
 def test_incomplete_gamma_and_beta(is_static):
     def program(a, b, x):
         return tf.math.igamma(a, b * x), tf.math.igammac(a, b * x), tf.math.betainc(a, b, x)
@@ -91,6 +93,7 @@ def test_cumulative_logsumexp():
     )
 
 
+@pytest.mark.slow
 def test_quantize_and_dequantize():
     def program(x, low, high):
         results = [

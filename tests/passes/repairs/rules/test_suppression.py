@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +26,7 @@ SCENES = [scene(seed, count) for seed, count in enumerate([30, 4, 1, 0, 60])]
     floor=st.sampled_from([-np.inf, 0.25, 9.0]),
     is_padded=st.booleans(),
 )
+@pytest.mark.slow
 def test_every_version(version, limit, threshold, floor, is_padded):
     settings = {"score_threshold": floor} if version >= "V3" else {}
     settings |= {"pad_to_max_output_size": is_padded} if version >= "V4" else {}
@@ -65,6 +67,7 @@ def test_static_shapes():
 
 @examples(4)
 @given(st.integers(1, 4), st.integers(1, 14), st.sampled_from([-np.inf, 0.5]), *[st.booleans()] * 3)
+@pytest.mark.slow
 def test_by_class(per_class, total, floor, shares_boxes, pads_per_class, clips):
     def program(boxes, scores):
         return tf.image.combined_non_max_suppression(boxes, scores, per_class, total, 0.3, floor, pads_per_class, clips)
@@ -101,6 +104,7 @@ def test_builtin_goes_on_when_its_candidates_run_out():
     assert ops_in(result.graph_def)["TopKV2"] == 2
 
 
+@pytest.mark.slow
 def test_builtin_by_class_goes_on_and_keeps_each_class_within_its_limit():
     def program(boxes, scores, per_class):
         return tf.image.combined_non_max_suppression(boxes, scores, per_class, 12, 0.25, 0.1, clip_boxes=False)

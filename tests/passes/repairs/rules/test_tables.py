@@ -50,6 +50,7 @@ def from_file(file, *layout, default=-1, **options):
     return lookup.StaticHashTable(lookup.TextFileInitializer(str(file), *layout, **options), default)
 
 
+@pytest.mark.slow
 def test_integer_keys_from_constants_the_checkpoint_and_a_file(tmp_path):
     (tmp_path / "rates.csv").write_bytes(b"x,0.5,12\r\ny,-1e3,7\r\nz,2,5\r\nunread")
     tables = [
@@ -89,6 +90,7 @@ def test_string_keys_from_a_file_and_the_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])
+@pytest.mark.slow
 def test_keras_lookup_and_encoding(library, tmp_path):
     x, adapted = library.Input([2], dtype="int64", name="x"), library.layers.IntegerLookup(num_oov_indices=2)
     adapted.adapt(KEYS[:5])

@@ -6,6 +6,7 @@ from tests.helpers.repairs import assert_repairs
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW", "NDHWC"])
+@pytest.mark.slow
 def test_batch_norm_and_its_gradient(layout):
     def program(x, scale):
         results = []
@@ -21,6 +22,7 @@ def test_batch_norm_and_its_gradient(layout):
     assert_repairs("FusedBatchNormV3 FusedBatchNormGradV3", program, *feeds)
 
 
+@pytest.mark.slow
 def test_depthwise_gradients():
     def program(x, filters):
         results = []

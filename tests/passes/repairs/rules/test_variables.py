@@ -26,6 +26,7 @@ def assert_trains_alike(folder, root, program, rows):
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.slow
 def test_optimizers(tmp_path, is_sparse):
     root, steps = tf.Module(), []
     for op in (op for op in OPTIMIZERS if ("Sparse" in op) == is_sparse):
@@ -51,6 +52,7 @@ def test_optimizers(tmp_path, is_sparse):
             run(x=floats(4, 3), rows=ints([1, 1]))
 
 
+@pytest.mark.slow
 def test_updates_in_part(tmp_path):
     root = tf.Module()
     root.v = tf.Variable(floats(5, 3))

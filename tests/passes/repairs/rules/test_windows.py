@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ def sizes(count, most=3):
 
 @examples(10)
 @given(sizes(2), sizes(2, 4), sizes(2, 2), PADDINGS, st.sampled_from([np.float32, np.uint8, np.int32]), st.booleans())
+@pytest.mark.slow
 def test_patches(window, strides, rates, padding, dtype, is_static):
     def program(x):
         return tf.image.extract_patches(x, window, strides, rates, padding)
@@ -36,6 +38,7 @@ def test_patches_keep_nan_in_its_place():
 
 @examples(10)
 @given(sizes(3), sizes(3), PADDINGS, st.sampled_from([[None] * 5, [None, None, 5, 4, 2]]))
+@pytest.mark.slow
 def test_3d_pools(window, strides, padding, shape):
     if padding == "SAME":
         strides = [min(stride, size + 1) for stride, size in zip(strides, window)]
@@ -77,6 +80,7 @@ def test_pool_over_the_batch_is_declined():
 
 @examples(3)
 @given(sizes(2), sizes(2, 2), sizes(2, 2), PADDINGS, st.booleans())
+@pytest.mark.slow
 def test_argmax_dilation_and_gradients(window, strides, rates, padding, has_batch):
     def program(x):
         pool = {"ksize": window, "strides": strides, "padding": padding}

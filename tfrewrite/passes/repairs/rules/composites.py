@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import tensorflow as tf
 
 from tfrewrite.ir.graph import Node, Value
 from tfrewrite.ops import Tensor, shapes
-from tfrewrite.passes.repairs import builtin_table
 from tfrewrite.passes.repairs.repair_builder import RepairBuilder
 from tfrewrite.passes.rule import FLOAT32, RuleSet
 
@@ -63,17 +60,6 @@ def lin_space(start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
     steps = tf.cast(tf.range(count), tf.float32)
     last = tf.cast(tf.maximum(count - 1, 1), tf.float32)
     return tf.where(tf.equal(steps, last), stop, start + steps * ((stop - start) / last))
-
-
-@RULES.add(
-    "MulNoNan",
-    action="replaced by Mul and Select",
-    when="Rank 5 or more, where the converter's own form broadcasts wrongly",
-    types=FLOAT32,
-    only_if=lambda node: (node.outputs[0].rank or 0) > (builtin_table.max_rank(node.op) or math.inf),
-)
-def mul_no_nan(b: RepairBuilder, node: Node, x: Value, y: Value) -> Value:
-    return b.select(b.op("Equal", y, 0), 0, x * y)
 
 
 @RULES.add("BatchNormWithGlobalNormalization", action="replaced by Mul and Add", error=1e-6, types=FLOAT32)

@@ -56,24 +56,6 @@ def optimizer_step(b: RepairBuilder, node: Node, *inputs: Value) -> Any:
 
 
 @RULES.add(
-    *(f"ResourceScatter{kind}" for kind in ("Sub", "Mul", "Div", "Max", "Min")),
-    action="replaced by a segment op, between a read and a write",
-    error=1e-6,
-    types=(tf.float32, tf.int32),
-    only_if=lambda node: node.attr("dtype") in (tf.float32, tf.int32),
-)
-def scatter_rows(b: RepairBuilder, node: Node, handle: Value, indices: Value, updates: Value) -> Any:
-    kind, whole = node.op.removeprefix("ResourceScatter"), b.op("ReadVariableOp", handle, dtype=updates.dtype)
-    count = b.dim(whole, 0)
-    rows = b.gather(b.range(count), b.reshape(indices, [-1]))  # checks them
-    old = b.gather(whole, rows)
-    updates = b.op("Fill", b.shape(old), updates) if updates.rank == 0 else b.shaped_like(updates, old)
-    merge = {"Sub": "Sum", "Mul": "Prod", "Div": "Prod"}.get(kind, kind)
-    merged = b.op(f"UnsortedSegment{merge}", updates, rows, count)
-    return _assign(b, node, [(handle, b.op({"Max": "Maximum", "Min": "Minimum"}.get(kind, kind), whole, merged))])
-
-
-@RULES.add(
     *(f"ResourceScatterNd{kind}" for kind in ("Update", "Add", "Sub", "Max", "Min")),
     "ResourceStridedSliceAssign",
     action="replaced by its form for tensors, between a read and a write",
