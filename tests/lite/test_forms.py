@@ -58,6 +58,14 @@ PROGRAMS = {
         tf.where(np.tri(2, 3, dtype=bool), ids, ids * 3),
         tf.concat([x, x], 1),
     ],
+    "constants with several rows": lambda x, ids: [
+        x + normal(2, 3, 4),
+        tf.minimum(x[0], normal(3, 1)),
+        x[0, 0] * normal(4),
+        normal(3, 4) - x[1],
+        ids * np.int32([[2, 3, 4], [5, 6, 7]]),
+        tf.where(np.bool_([0, 1, 1, 0]), x[0, 0], x[1, 1]),
+    ],
     "five axes": lambda x, ids: [
         tf.reshape(each, [-1, 2])
         for each in (

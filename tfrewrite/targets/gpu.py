@@ -56,7 +56,7 @@ def _limit(op: Op) -> str | None:
         return f"has no {op.name} of a tensor with itself"
     if op.name in (*BINARY, "SELECT_V2") and has_scalars(op):
         return f"has no {op.name} of scalars"
-    if op.name == "SELECT_V2" and (broadcasts_a_choice(op) or op.inputs[0].data is not None):
+    if op.name == "SELECT_V2" and broadcasts_a_choice(op):
         return "has SELECT_V2 for choices of the result's shape only"
     if op.name == "TILE" and op.inputs[0].dtype == "bool":
         return "has no TILE for bool"

@@ -36,6 +36,8 @@ def _misreads_its_constant(op: Op) -> bool:
         return fixed.dtype == "int32" and varying.size > 1 and abs(fixed.array.item()) > 2**24
     if fixed.dtype == "bool" or (fixed.dtype == "int32" and len(fixed.shape) == 1):
         return True
+    if len(fixed.shape) == len(op.outputs[0].shape) < 4 and fixed.shape[0] > 1:  # it reads only the first row
+        return True
     return varying.size != op.outputs[0].size or (op.name in COMPARISONS and fixed is op.inputs[0])
 
 
@@ -92,10 +94,11 @@ def _spread(e: Builder, x: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 @form(*BINARY, static=True)
 def _with_a_readable_constant(e: Builder, op: Op, *operands: Tensor) -> Any:
-    """It stands on the right, has two axes or more, and needs no broadcast of the other operand."""
+    """It stands on the right, starts with an axis of 1, and needs no broadcast of the other operand."""
     if not _misreads_its_constant(op):
         return None
     shape = (1,) * (2 - len(op.outputs[0].shape)) + op.outputs[0].shape
+    shape = (1, *shape) if len(shape) < 4 and shape[0] > 1 else shape
     a, b = (e.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in operands)
     a, b = (_spread(e, x, shape) if x.shape != shape and (x.data is None or x.size == 1) else x for x in (a, b))
     if a.dtype == "bool":
@@ -144,15 +147,10 @@ def _with_whole_choices(e: Builder, op: Op, condition: Tensor, *choices: Tensor)
     if condition.data is not None and len(np.unique(condition.array)) == 1:
         chosen = choices[not condition.array.all()]
         return chosen if chosen.shape == shape else e.broadcast(chosen, shape)
-    varying = next((x for x in choices if x.data is None and x.shape == shape), None)
-    if condition.data is not None and varying:  # it takes no constant condition, so one is clamped out of a choice
-        flags = condition.array.reshape((1,) * (len(shape) - len(condition.shape)) + condition.shape)
-        flags = flags.astype(varying.dtype)
-        return e.again(
-            op, [e.each("GREATER", e.each("MAXIMUM", e.each("MINIMUM", varying, flags), flags), 0), *choices]
-        )
     if not broadcasts_a_choice(op):
         return None
+    if condition.data is not None:
+        condition = e.broadcast(condition, shape, folds=True)
     spread = (
         x if x.shape == shape or (x.data is not None and not x.shape) else e.broadcast(x, shape, True) for x in choices
     )
@@ -160,8 +158,10 @@ def _with_whole_choices(e: Builder, op: Op, condition: Tensor, *choices: Tensor)
 
 
 def broadcasts_a_choice(select: Op) -> bool:
-    """Only a constant scalar may be. The condition may, if it has all axes."""
+    """Only a constant scalar may be. The condition may, if it has all axes and is no constant."""
     (condition, *choices), shape = select.inputs, select.outputs[0].shape
+    if condition.data is not None and condition.shape != shape:
+        return True
     return len(condition.shape) != len(shape) or any(x.shape != shape and (x.data is None or x.shape) for x in choices)
 
 
