@@ -66,6 +66,18 @@ PROGRAMS = {
         ids * np.int32([[2, 3, 4], [5, 6, 7]]),
         tf.where(np.bool_([0, 1, 1, 0]), x[0, 0], x[1, 1]),
     ],
+    "a first axis, and a last one that is no multiple of four": lambda x, ids: [
+        tf.nn.softmax(x[0, 0]),
+        tf.tensordot(x[0, 0], normal(4, 5), 1) + normal(5),
+        tf.cumsum(x, 0),
+        tf.pad(x, [[1, 0], [0, 0], [2, 1]], "REFLECT"),
+        tf.argmax(tf.reshape(x - 9, [2, 4, 3]), 2, tf.int32),
+        tf.argmax(ids - 9, 1, tf.int32),
+        tf.cumsum(x[0, :, 0], 0, reverse=True),
+        tf.reverse(tf.transpose(x, [0, 2, 1]), [2]),
+        *tf.math.top_k(tf.reshape(x, [4, 6]), 5),
+        *tf.math.top_k(tf.reshape(x, [24]), 3),
+    ],
     "five axes": lambda x, ids: [
         tf.reshape(each, [-1, 2])
         for each in (

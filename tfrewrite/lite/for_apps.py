@@ -8,7 +8,8 @@ import numpy as np
 
 from tfrewrite.lite import cleanup, forms, versions
 from tfrewrite.lite.builder import BINARY, COMPARISONS, UNARY, Builder
-from tfrewrite.lite.forms.accelerator import answers_wrongly, lifted
+from tfrewrite.lite.forms.accelerator import lifted
+from tfrewrite.lite.gpu_faults import answers_wrongly
 from tfrewrite.lite.program import Graph, Op, Program, Tensor, constant
 from tfrewrite.lite.quantize import masks
 from tfrewrite.support.words import words

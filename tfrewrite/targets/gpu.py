@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tfrewrite.lite import flatbuffer, for_apps, kernels
 from tfrewrite.lite.builder import BINARY
-from tfrewrite.lite.forms.accelerator import answers_wrongly, broadcasts_a_choice, has_scalars, reads_one_tensor_twice
+from tfrewrite.lite.forms.accelerator import broadcasts_a_choice, has_scalars, reads_one_tensor_twice
+from tfrewrite.lite.gpu_faults import answers_wrongly
 from tfrewrite.lite.program import Op
 from tfrewrite.passes.litert import WORKAROUND_PASSES, approximations
 from tfrewrite.report.findings import Delegation

@@ -10,35 +10,12 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tfrewrite.lite.builder import BINARY, COMPARISONS, UNARY, Builder, with_size
 from tfrewrite.lite.forms.registry import form
+from tfrewrite.lite.gpu_faults import answers_wrongly, misreads_its_constant
 from tfrewrite.lite.program import Op, Tensor, constant
 
 _MAX_COMPARED = 2**22
 _MIRRORED = {"LESS": "GREATER", "GREATER": "LESS", "LESS_EQUAL": "GREATER_EQUAL", "GREATER_EQUAL": "LESS_EQUAL"}
 _SEGMENTS = {"SUM": ("SUM", 0), "PROD": ("REDUCE_PROD", 1), "MAX": ("REDUCE_MAX", "min"), "MIN": ("REDUCE_MIN", "max")}
-
-
-def answers_wrongly(op: Op) -> bool:
-    """Whether the accelerator takes the op, and then gives other values than the CPU."""
-    if op.name == "DYNAMIC_UPDATE_SLICE":
-        return len(op.inputs[0].shape) < 4
-    if op.name in ("PAD", "PADV2"):
-        return len(op.inputs[0].shape) == 3 and op.inputs[0].shape[0] > 1 and op.inputs[0].dtype != "int32"
-    if op.name in BINARY:
-        return _misreads_its_constant(op)
-    return op.name == "CUMSUM" and bool(op.options.exclusive or op.options.reverse)
-
-
-def _misreads_its_constant(op: Op) -> bool:
-    varying, fixed = sorted(op.inputs, key=lambda each: each.data is not None)
-    if fixed.data is None or varying.data is not None or not op.outputs[0].is_static or fixed.quantization:
-        return False
-    if fixed.size == 1:  # it passes through a float
-        return fixed.dtype == "int32" and varying.size > 1 and abs(fixed.array.item()) > 2**24
-    if fixed.dtype == "bool" or (fixed.dtype == "int32" and len(fixed.shape) == 1):
-        return True
-    if len(fixed.shape) == len(op.outputs[0].shape) < 4 and fixed.shape[0] > 1:  # it reads only the first row
-        return True
-    return varying.size != op.outputs[0].size or (op.name in COMPARISONS and fixed is op.inputs[0])
 
 
 def lifted(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -53,7 +30,41 @@ def _update_of_four_axes(e: Builder, op: Op, buffer: Tensor, update: Tensor, sta
     return e.again(op, [*(e.reshape(x, lifted(x.shape)) for x in (buffer, update)), starts], lifted(buffer.shape))
 
 
-@form("PAD", "PADV2")
+@form("SOFTMAX", static=True)
+def _softmax_of_a_row(e: Builder, op: Op, x: Tensor) -> Any:
+    return e.again(op, [e.reshape(x, [1, x.size])], [1, x.size]) if len(x.shape) == 1 else None
+
+
+def _in_groups_of_four(e: Builder, x: Tensor) -> Tensor:
+    """As rows. The padding loses every tie, since the first of equal values wins."""
+    rows, lowest = e.reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]]), -np.inf if x.dtype == "float32" else -(2**31)
+    missing = -x.shape[-1] % 4
+    return e.concat([rows, constant(np.full((rows.shape[0], missing), lowest), x.dtype)], 1) if missing else rows
+
+
+@form("ARG_MAX", static=True)
+def _best_of_padded_rows(e: Builder, op: Op, x: Tensor, _: Tensor) -> Any:
+    if not answers_wrongly(op) or x.dtype not in ("float32", "int32"):
+        return None
+    return e.again(op, [rows := _in_groups_of_four(e, x), constant(1)], rows.shape[:1])
+
+
+@form("TOPK_V2", static=True, types=("float32",))
+def _top_of_padded_rows(e: Builder, op: Op, x: Tensor, count: Tensor) -> Any:
+    if not answers_wrongly(op):
+        return None
+    rows = _in_groups_of_four(e, x)
+    results = [each.like([rows.shape[0], each.shape[-1]]) for each in op.outputs]
+    e.ops.append(Op(op.name, [rows, count], results, op.options, op.version))
+    return results
+
+
+@form("REVERSE_V2", static=True)
+def _reversed_by_gather(e: Builder, op: Op, x: Tensor, _: Tensor) -> Any:
+    return e.gather(x, constant(np.arange(x.shape[-1])[::-1]), len(x.shape) - 1) if answers_wrongly(op) else None
+
+
+@form("PAD", "PADV2", "MIRROR_PAD")
 def _pad_of_four_axes(e: Builder, op: Op, x: Tensor, widths: Tensor, *filler: Tensor) -> Any:
     has_one_open_axis = all(each.shape.count(-1) < 2 for each in (x, *op.outputs))
     if len(x.shape) >= 4 or widths.data is None or not has_one_open_axis or x.dtype == "int32":
@@ -95,7 +106,7 @@ def _spread(e: Builder, x: Tensor, shape: tuple[int, ...]) -> Tensor:
 @form(*BINARY, static=True)
 def _with_a_readable_constant(e: Builder, op: Op, *operands: Tensor) -> Any:
     """It stands on the right, starts with an axis of 1, and needs no broadcast of the other operand."""
-    if not _misreads_its_constant(op):
+    if not misreads_its_constant(op):
         return None
     shape = (1,) * (2 - len(op.outputs[0].shape)) + op.outputs[0].shape
     shape = (1, *shape) if len(shape) < 4 and shape[0] > 1 else shape
@@ -169,7 +180,8 @@ def broadcasts_a_choice(select: Op) -> bool:
 def _plain_sums(e: Builder, op: Op, x: Tensor, place: Tensor) -> Any:
     if place.data is None or not answers_wrongly(op) or not x.size:
         return None
-    axis = place.array.item() % len(x.shape)
+    if (axis := place.array.item() % len(x.shape)) == 0 and len(x.shape) < 4:
+        x, axis = e.reshape(x, (1, *x.shape)), 1
     x = e.reverse(x, axis) if op.options.reverse else x
     if op.options.exclusive:
         zeros = constant(np.zeros(with_size(x.shape, axis, 1)), x.dtype)
