@@ -19,7 +19,7 @@ import tfrewrite
 from tests.helpers import ROOT, TESTDATA, floats, run_cli, trace
 from tests.helpers.command import run_json, save_program
 from tests.helpers.devices import program_of
-from tfrewrite.lite.forms.accelerator import answers_wrongly
+from tfrewrite.lite.gpu_faults import answers_wrongly
 from tfrewrite.runtimes import accelerator
 
 needs_driver = pytest.mark.skipif("not accelerator.is_available()", reason=f"no GPU driver: {accelerator.INSTALL}")
