@@ -18,7 +18,9 @@ def encoder():
     for _ in range(2):
         y = keras.layers.LayerNormalization()(y + keras.layers.MultiHeadAttention(2, 4)(y, y, attention_mask=mask))
         y = keras.layers.LayerNormalization()(y + keras.layers.Dense(8)(keras.layers.Dense(16, "gelu")(y)))
-    graph_def, config = frozen(keras.Model([x, mask], y))
+    model = keras.Model([x, mask], y)
+    model.set_weights([each + floats(*each.shape) / 4 for each in model.get_weights()])  # biases start as zeros
+    graph_def, config = frozen(model)
     return graph_def, config, tfrewrite.rewrite(graph_def, config)
 
 

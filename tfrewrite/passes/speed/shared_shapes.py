@@ -84,8 +84,10 @@ class _Sharer:
             )
             changed |= bool(is_free) and self._share(b, node)
             self._note_sources(node.outputs)
-            if is_free:
-                changed |= self._reshape(b, node) if node.op == "Reshape" else self._on_rows(b, node)
+            if is_free and node.op == "Reshape":
+                changed |= self._reshape(b, node)
+            elif is_free:
+                changed |= self._bias_before_heads(b, node) or self._on_rows(b, node)
         return changed
 
     def _note_sources(self, values: Iterable[Value]) -> None:
@@ -175,6 +177,18 @@ class _Sharer:
     def _is_matrix_of(self, matrix: Value, value: Value) -> bool:
         rows, whole = matrix.shape or (), value.shape or (None,)
         return len(rows) == 2 and bool(whole[-1]) and rows[1] == whole[-1]
+
+    def _bias_before_heads(self, b: Builder, node: Node) -> bool:
+        """Adds a bias of the shape [heads, width] before the rows are split into heads, where it joins the product."""
+        if node.op != "AddV2" or (split := node.inputs[0].source().node).op != "Reshape":
+            return False
+        matrix, bias, whole = split.inputs[0], node.inputs[1], split.outputs[0].shape or ()
+        if matrix.rank != 2 or bias.rank != 2 or whole[-2:] != bias.shape or matrix.source().node.op not in PRODUCTS:
+            return False
+        if (whole[-2] or 0) * (whole[-1] or 0) != (matrix.shape or ())[-1]:
+            return False
+        self._replace(node, b.reshape(b.add(matrix, b.reshape(bias, [-1])), split.inputs[1]))
+        return True
 
     def _on_rows(self, b: Builder, node: Node) -> bool:
         """Does an op on the matrices of its operands, if it treats each row alone."""
