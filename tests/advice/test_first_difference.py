@@ -21,6 +21,7 @@ PLACES = {
 
 
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.slow
 def test_wrong_node_is_found(place):
     graph = trace(PLACES[place], {"x": floats(3, 2)}, {"x": [3, 2]})
     report = tfrewrite.rewrite(*graph, replacements=WRONG, target="lists", verify=True).report

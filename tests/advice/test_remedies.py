@@ -28,6 +28,7 @@ def test_signatures_that_save_and_restore_are_left_out(tmp_path):
         assert run_cli(tmp_path, f"--report={format}").out.count("a trial passed") == 1
 
 
+@pytest.mark.slow
 def test_a_tokenizer_is_named_and_cut_off(tmp_path):
     def program(text):
         return tf.tanh(tf.gather(floats(50, 8), tf.strings.to_hash_bucket_fast(text, 50)) @ floats(8, 8))

@@ -41,6 +41,7 @@ def test_json_report():
     assert report["rewritten"]["TensorListStack"] == 1
 
 
+@pytest.mark.slow
 def test_what_remains_is_listed_and_the_model_is_still_written(tmp_path):
     def program(x):
         spence = tf.math.special.spence

@@ -37,6 +37,7 @@ def calibration(tmp_path):
 
 
 @needs_micro
+@pytest.mark.slow
 def test_streaming_integer_c_array_as_an_app_runs_it(model, calibration, tmp_path):
     from tflite_micro import runtime
 
@@ -83,6 +84,7 @@ def test_c_array_compiles_whatever_the_names(compiler, suffix, tmp_path):
     assert subprocess.run([tmp_path / "a.out"], capture_output=True, check=True).stdout == content
 
 
+@pytest.mark.slow
 def test_streaming_saved_model_whose_length_the_blocks_do_not_fill(model, tmp_path):
     code, report = run_json(model, "--stream_frames=4", "--verify", f"--output={tmp_path / 'out'}")
     assert (code, report["verification"]["runtimes"]) == (0, ["TensorFlow", "LiteRT", "CompiledModel"])
@@ -149,6 +151,7 @@ def test_list_that_grows_in_a_counted_loop_suits_micro():
     assert tfrewrite.rewrite(*trace(program, X, fixed(X)), target="micro").report.ok
 
 
+@pytest.mark.slow
 def test_float_op_is_named_and_may_be_allowed():
     graph = trace(lambda x: tf.tanh(tf.floor(x * 40, "step") / 40), X, fixed(X))
     options = {"quantize": "int16x8", "calibration_inputs": {"x": normal(9, 1, 6, 3)}}
@@ -163,6 +166,7 @@ def test_calibration_that_does_not_fit_the_real_inputs_is_a_mismatch():
         tfrewrite.to_tflite(*graph, quantize="int8", calibration_inputs={"x": X["x"] / 9}, verify_inputs=X)
 
 
+@pytest.mark.slow
 def test_stateful_keras_file(tmp_path):
     model = keras.Sequential([keras.Input((2, 3), 2, name="x"), layers.GRU(4, stateful=True)])
     model.save(tmp_path / "m.keras")

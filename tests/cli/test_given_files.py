@@ -49,6 +49,7 @@ def test_cut_or_corrupt_file_never_crashes_the_command(folder, tmp_path, seed):
     assert run_cli("--check", file).code in (0, 1, 2)
 
 
+@pytest.mark.slow
 def test_benchmark_has_its_figures_and_the_costliest_ops(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.tanh(x @ floats(256, 256)), x=[64, 256])
     timed = run_json(model, "--benchmark", "--noverify")[1]["benchmark"]

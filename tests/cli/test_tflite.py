@@ -36,6 +36,7 @@ def test_one_command_gives_a_verified_file(tmp_path):
     assert tfrewrite.to_tflite(TESTDATA / "lstm", verify=False) == flatbuffer
 
 
+@pytest.mark.slow
 def test_every_endpoint_of_a_keras_export_is_kept(tmp_path):
     archive = keras.export.ExportArchive()
     archive.add_endpoint("serve", lambda x: x + 1, [tf.TensorSpec([None])])
@@ -114,6 +115,7 @@ def test_keras_files_that_are_not_whole_models(recurrent, tmp_path):
 
 
 @pytest.mark.parametrize("reads_report_first", [True, False])
+@pytest.mark.slow
 def test_report_and_file_share_one_conversion(tmp_path, reads_report_first):
     steps, result = [], tfrewrite.rewrite(TESTDATA / "running_sum.pbtxt")
     with progress.listening(steps.append, None):

@@ -40,6 +40,7 @@ def test_rewriting_a_result_changes_nothing(model, flags, tmp_path):
     assert files_in(once.parent) == files_in(twice.parent)
 
 
+@pytest.mark.slow
 def test_chain_far_longer_than_the_recursion_limit():
     """benchmarks/rewriter.py takes it to 100,000 nodes."""
     graph_def, _ = trace(lambda x: tf.scan(tf.add, x), {"x": floats(2)})

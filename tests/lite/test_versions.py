@@ -44,6 +44,7 @@ def scanned(x):
     return tf.scan(lambda total, row: tf.tanh(total + row), x, tf.zeros([3]))
 
 
+@pytest.mark.slow
 def test_min_runtime_takes_older_forms_or_names_the_ops():
     graph, x = trace(scanned, {"x": normal(5, 3)}, {"x": [5, 3]}), normal(5, 3)
     integers = {"quantize": "int16x8", "calibration_inputs": [{"x": x}], "verify": False}

@@ -29,6 +29,7 @@ class Page(HTMLParser):
         return [attrs for _, attrs in self.elements if key in attrs]
 
 
+@pytest.mark.slow
 def test_a_click_on_a_blocker_or_a_cut_leads_to_its_reason_and_flags(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.math.special.spence(tf.atan(x @ tf.ones([2, 9]))), x=[None, 2])
     outcome = run_cli(model, "--report=html")

@@ -41,6 +41,7 @@ def sorting(tmp_path_factory):
 
 
 @pytest.mark.parametrize("flags", [["--check"], []])
+@pytest.mark.slow
 def test_ops_are_counted_under_their_module(sorting, flags):
     code, report = run_json(sorting, *flags)
     assert (code, counts(report)) == (1, {"Spence": 1, "stablehlo.sort": 2})
@@ -53,6 +54,7 @@ def test_supported_ops_file_looks_inside(sorting, tmp_path):
 
 
 @pytest.mark.parametrize(("platforms", "verified"), [(("CPU", "TPU"), "ok"), (("TPU", "CPU"), "mismatch")])
+@pytest.mark.slow
 def test_several_platforms_are_never_ok_without_verification(tmp_path, platforms, verified):
     model = save_program(tmp_path / "m", lambda x: call(BY_PLATFORM, x, platforms), x=[4])
     code, report = run_json("--check", model)

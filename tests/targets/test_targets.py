@@ -30,6 +30,7 @@ def test_lists_do_not_hide_the_other_blockers(blocked):
     assert "without --check" not in entries["Spence"]["hint"]
 
 
+@pytest.mark.slow
 def test_users_own_names_survive_the_rewrite(blocked):
     _, report = run_json(blocked, "--norepair_ops")
     assert counts(report) == {"Erf": 1, "Spence": 2}
@@ -38,6 +39,7 @@ def test_users_own_names_survive_the_rewrite(blocked):
     assert inner["types"] == ["float32[?]"]
 
 
+@pytest.mark.slow
 def test_one_example_of_each_op_unless_verbose(blocked):
     assert run_cli(blocked).out.count("  Spence(") == 1
     assert run_cli(blocked, "--verbose").out.count("  Spence(") == 2
@@ -162,6 +164,7 @@ def test_the_suggested_cut_converts(tmp_path, side):
     assert code == 0, report
 
 
+@pytest.mark.slow
 def test_a_switch_is_suggested_before_a_cut(tmp_path):
     model = save_program(
         tmp_path / "m",

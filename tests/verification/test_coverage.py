@@ -53,6 +53,7 @@ HIDDEN = {
 
 
 @pytest.mark.parametrize("name", HIDDEN)
+@pytest.mark.slow
 def test_hidden_fault_is_found(name):
     program, feed = HIDDEN[name]
     original, wrong = (trace(lambda e=e, **inputs: program(e, **inputs), feed) for e in (0.0, 0.5))
@@ -106,6 +107,7 @@ def report_with(load, monkeypatch):
     return tfrewrite.rewrite(*trace(lambda x: x + 0.0, {"x": X})).report
 
 
+@pytest.mark.slow
 def test_some_inputs_come_first_on_a_fresh_interpreter(monkeypatch):
     assert "as the first call: x [1,70]" in report_with(runtimes.wrong_when_first_call_is_long, monkeypatch).message
 

@@ -65,6 +65,7 @@ def test_state_that_leaks_between_calls_is_caught(tmp_path):
     assert (code, worst["runtime"], worst["run"]) == (3, "LiteRT", report["verification"]["runs"])
 
 
+@pytest.mark.slow
 def test_wrong_conversion_is_caught(tmp_path):
     model = save_program(tmp_path / "m", lambda x: tf.nn.softplus(x), x=[None])
     np.savez(tmp_path / "large.npz", x=np.array([100.0, 1.0]))
@@ -72,6 +73,7 @@ def test_wrong_conversion_is_caught(tmp_path):
     assert code == 3 and "large.npz" in report["message"] and "not 100" in report["message"]
 
 
+@pytest.mark.slow
 def test_tolerance_can_be_set():
     original, result = graph_of(lambda x: x * 1.0), tfrewrite.rewrite(graph_of(lambda x: x * 1.1), target="lists")
     settings = {}, {"rtol": 0.2}, {"atol": 20}, {"atol": 5}
@@ -175,6 +177,7 @@ def test_nothing_but_nan_verifies_nothing():
     assert tfrewrite.check(graph_def, target="lists", verify=True).status == "incomplete"
 
 
+@pytest.mark.slow
 def test_cut_graph_is_held_against_the_whole(tmp_path):
     graph_def = graph_of(lambda x: tf.scan(tf.add, tf.unstack(x, 2, name="halves")[1]))
     config = tfrewrite.GraphImportConfig.from_flags(input_arrays="halves:1", output_arrays="Identity")
@@ -212,6 +215,7 @@ def test_report_says_when_nothing_was_verified():
     assert "verified: " in (out := run_cli(TESTDATA / "running_sum.pbtxt").out) and "not verified" not in out
 
 
+@pytest.mark.slow
 def test_failing_inputs_are_saved_and_show_the_mismatch_again(tmp_path):
     original, result = graph_of(lambda x: x * 1.0), tfrewrite.rewrite(graph_of(lambda x: x[:, :64]), target="lists")
     file = tmp_path / "new" / "failing.npz"

@@ -65,6 +65,7 @@ def test_what_only_training_needs_never_stops_a_load(tmp_path):
 
 
 @pytest.mark.parametrize("layers", ["layers", "_layer_checkpoint_dependencies"])
+@pytest.mark.slow
 def test_keras_2_archive_from_windows(tmp_path, layers):
     folder = unzipped(model := sequence_model(tf_keras, tf_keras.layers.LSTM(4)), tmp_path / "m")
     with h5py.File(folder / "model.weights.h5", "r+") as file:
@@ -86,6 +87,7 @@ def test_cudnn_layers(tmp_path, kind):
 
 
 @pytest.mark.parametrize(("package", "weights"), [(tf_keras, "best.h5"), (keras, "model.weights.h5")])
+@pytest.mark.slow
 def test_json_beside_its_weights(tmp_path, package, weights):
     model = sequence_model(package, package.layers.Conv1D(2, 2))
     (tmp_path / "model.json").write_text(model.to_json(), "utf-8-sig")

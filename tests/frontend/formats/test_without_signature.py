@@ -63,6 +63,7 @@ def save_callable(folder, *specs):
     return folder
 
 
+@pytest.mark.slow
 def test_call_is_taken_for_inference(tmp_path):
     assert_gives(tfrewrite.to_tflite(save_callable(tmp_path, tf.TensorSpec([None, 3]))), X @ W)
 

@@ -45,6 +45,7 @@ def test_each_feature_is_an_input(model):
         assert_same(runner(**{"age": ages, "user/ids": padded_ids, "prices": np.float32(padded_prices)}), wanted)
 
 
+@pytest.mark.slow
 def test_the_blocked_report_suggests_the_flag(model):
     code, report = run_json(model)
     assert code == 1 and report["suggested_flags"] == ["--example_features"]

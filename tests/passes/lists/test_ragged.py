@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrewrite
@@ -17,6 +18,7 @@ def rows_of(lengths, values):
     return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
 
 
+@pytest.mark.slow
 def test_rows_of_any_length_come_out():
     def program(lengths):
         spec = tf.RaggedTensorSpec([None], tf.int32, 0)
@@ -25,6 +27,7 @@ def test_rows_of_any_length_come_out():
     assert_lowers(program, *({"lengths": feed["lengths"]} for feed in FEEDS))
 
 
+@pytest.mark.slow
 def test_ragged_rows_go_in():
     def program(lengths, values):
         rows = rows_of(lengths, values)
@@ -34,6 +37,7 @@ def test_ragged_rows_go_in():
     assert_lowers(program, *FEEDS[:4], shapes=SHAPES)
 
 
+@pytest.mark.slow
 def test_maps_nest_over_two_ragged_levels():
     def program(lengths, values):
         count = tf.size(lengths)

@@ -65,6 +65,7 @@ def test_integer_model_has_none_and_micro_none_for_xnnpack():
     assert not notes_of(*trace(program, X), quantize="int8", calibration_inputs="clips.npz").repairs
 
 
+@pytest.mark.slow
 def test_infinite_constants_stay_infinite():
     def program(x):
         is_positive, table = x > 0, np.triu(np.full((4, 4), -np.inf, "f"), 1)
@@ -106,6 +107,7 @@ def test_mask_of_attention_costs_nothing():
     assert "BITCAST" not in op_names(convert(assert_rewrites(*trace(program, feed), [feed])))
 
 
+@pytest.mark.slow
 def test_largest_float_is_no_infinity_to_the_verifier():
     def masked(low):
         return trace(lambda x: tf.where(x > 0, x, low), X)

@@ -71,6 +71,7 @@ def test_backward_loop_writes_one_row_and_is_nested(cell):
     assert ops["While"] + ops["StatelessWhile"] == 4
 
 
+@pytest.mark.slow
 def test_index_that_wraps_around_keeps_its_slice():
     assert_right(saliency([CELLS[2]]))
 

@@ -95,6 +95,7 @@ def test_decoder_that_stops_within_a_chunk(short_chunks):
     assert loops_in(assert_lowers(program, *map(ending_at, (0, 3, 4, 6, 10)), shapes=OPEN_LENGTH)) == 2
 
 
+@pytest.mark.slow
 def test_cache_with_an_open_batch(short_chunks):
     feeds = [{"x": floats(n, batch, 3)} for n, batch in [(9, 2), (5, 1), (6, 0), (4, 3)]]
     assert loops_in(assert_lowers(lambda x: decoder(x, one_query), *feeds, shapes={"x": [None, None, 3]})) == 2

@@ -111,6 +111,7 @@ def bidirectional(layer):
 
 
 @pytest.mark.parametrize("layer", [keras.layers.LSTM, keras.layers.GRU, keras.layers.SimpleRNN])
+@pytest.mark.slow
 def test_masked_bidirectional_layer_with_its_states(joined, layer):
     model = bidirectional(layer)
     result = tfrewrite.rewrite(model, verify=False)
@@ -121,6 +122,7 @@ def test_masked_bidirectional_layer_with_its_states(joined, layer):
     assert joined and not ops_in(result.graph_def)["ZerosLike"]
 
 
+@pytest.mark.slow
 def test_weights_to_be_quantized_keep_their_own_scales(joined):
     model, x = bidirectional(keras.layers.SimpleRNN), np.int32([[1, 4, 0, 2]])
     runner = LiteRunner(tfrewrite.to_tflite(model, quantize="dynamic_range", verify=False))

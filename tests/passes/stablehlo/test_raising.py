@@ -65,6 +65,7 @@ def test_input_shapes_are_held_against_the_assertions():
         tfrewrite.rewrite(graph_def, dataclasses.replace(config, input_shapes=((3, 3),)))
 
 
+@pytest.mark.slow
 def test_the_verifier_takes_its_sizes_from_the_assertions(tmp_path):
     model = save_program(tmp_path / "model", lambda x: calling("pairs")(x)[0], x=[None, 3])
     code, report = run_json(model, f"--output={tmp_path / 'model.tflite'}")
@@ -105,6 +106,7 @@ def test_a_seed_that_is_only_handed_through_is_no_blocker(tmp_path):
     assert run_json(save_program(tmp_path / "model", program, root, x=[None, 3]))[0] == 0
 
 
+@pytest.mark.slow
 def test_a_switch_that_stays_in_its_module_is_not_said_to_abort(tmp_path):
     rows = "tensor<2x3xf32>"
     branches = ", ".join(

@@ -32,6 +32,7 @@ def answer(result):
     return list(LiteRunner(convert(result))(x=X).values())
 
 
+@pytest.mark.slow
 def test_command_finds_the_module_in_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model.pb").write_bytes(with_custom_op()[0].SerializeToString())
@@ -64,6 +65,7 @@ def test_saved_model_gives_the_defaults_of_its_custom_op(tmp_path):
     np.testing.assert_allclose(got, np.maximum(X, X / 5), 1e-5)
 
 
+@pytest.mark.slow
 def test_known_op_is_verified_against_its_kernel():
     graph_def, config = trace(lambda x: tf.nn.leaky_relu(x, 0.25), {"x": X})
     report = tfrewrite.rewrite(graph_def, config, replacements={"LeakyRelu": tf.nn.relu, "Leaky": leaky}).report

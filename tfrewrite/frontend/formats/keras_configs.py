@@ -7,7 +7,7 @@ from typing import Any
 
 _FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 _CODE = ("__lambda__", "TFSMLayer", "TorchModuleWrapper")
-_KERAS_PACKAGES = ("keras", "tf_keras", "keras_hub", "keras_nlp", "keras_cv", "builtins")
+_KERAS_PACKAGES = ("keras", "tf_keras", "keras_hub", "keras_nlp", "keras_cv", "tensorflow", "builtins")
 _CUDNN: dict[str, tuple[str, dict[str, Any]]] = {
     "CuDNNLSTM": ("LSTM", {"activation": "tanh", "recurrent_activation": "sigmoid"}),
     "CuDNNGRU": ("GRU", {"activation": "tanh", "recurrent_activation": "sigmoid", "reset_after": True}),

@@ -17,6 +17,7 @@ def utterances(*shapes, shortest=0):
     ]
 
 
+@pytest.mark.slow
 def test_greedy():
     def program(logits, lengths):
         return [

@@ -42,6 +42,7 @@ def test_filters_and_areas():
     assert_repairs("ResizeArea ScaleAndTranslate", program, *feeds, shapes={"size": [2]})
 
 
+@pytest.mark.slow
 def test_resizing_bytes():
     def program(x):
         return [tf.image.resize(x, [4, 9], method) / 255 for method in ("bilinear", "area", "lanczos5")]
@@ -81,6 +82,7 @@ def test_projective_transforms():
     assert_repairs("ImageProjectiveTransformV3", program, *feeds)
 
 
+@pytest.mark.slow
 def test_glimpses():
     def program(x, offsets):
         flags = itertools.product((raw.ExtractGlimpse, raw.ExtractGlimpseV2), (False, True), (False, True))

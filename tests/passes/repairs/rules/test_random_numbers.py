@@ -73,6 +73,7 @@ def test_other_floats():
     assert_repairs("StatelessRandomUniformV2", program, *feeds, shapes={"seed": [2]}, error=1e-4, narrow_float64=True)
 
 
+@pytest.mark.slow
 def test_generator_goes_on_between_calls(tmp_path):
     model = tf.Module()
     model.generator = tf.random.Generator.from_state([-700, 5, 9], "philox")

@@ -40,6 +40,7 @@ def test_unsorted_segments_of_int64_skip_negative_ids():
     assert_matches(" ".join(ops), lambda whole, picks, **_: [raw(op, whole, picks % 5 - 1, 6) for op in ops], FEEDS)
 
 
+@pytest.mark.slow
 def test_sparse_segments_and_their_gradients():
     ops = [f"SparseSegment{kind}" for kind in ("Sum", "Mean", "SqrtN")]
 

@@ -103,6 +103,7 @@ def test_reductions():
     assert_matches(ops, program, feeds, shapes=RANK_3)
 
 
+@pytest.mark.slow
 def test_matmul():
     def program(dense, **inputs):
         indices, values, shape = parts(inputs)

@@ -56,6 +56,7 @@ def test_zeta():
     assert_repairs("Zeta", lambda x, q: tf.math.zeta(x, q), *feeds)
 
 
+@pytest.mark.slow
 def test_polygamma():
     feed = grid(n=[0, 1, 2, 5, 1.5], x=[0.1, 1, 3.3, 70])
     assert_repairs("Polygamma", lambda n, x: tf.math.polygamma(n, x), feed)
@@ -82,6 +83,7 @@ def test_products_that_are_zero_at_zero():
     assert_repairs("Xlogy Xlog1py Xdivy", program, *feeds)
 
 
+@pytest.mark.slow
 def test_cumulative_logsumexp():
     def program(x):
         cases = (0, False, False), (1, True, False), (-1, False, True), (0, True, True)

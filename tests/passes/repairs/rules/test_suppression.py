@@ -86,6 +86,7 @@ def crowd(seed, *shape):
     return feed
 
 
+@pytest.mark.slow
 def test_builtin_goes_on_when_its_candidates_run_out():
     def program(boxes, scores, limit, threshold):
         return tf.image.non_max_suppression(boxes, scores, limit, threshold), *tf.raw_ops.NonMaxSuppressionV4(

@@ -72,6 +72,7 @@ def test_integer_keys_from_constants_the_checkpoint_and_a_file(tmp_path):
     assert_looks_up(saved(tmp_path, tables, program), NUMBERS[:2])
 
 
+@pytest.mark.slow
 def test_string_keys_from_a_file_and_the_checkpoint(tmp_path):
     (tmp_path / "words.txt").write_bytes(b"fig\nsloe \xc3\xa9\nplum\n")
     tables = [
