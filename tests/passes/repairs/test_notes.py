@@ -33,7 +33,6 @@ def test_repairs_follow_the_target_unless_told():
     assert [ops_in(tfrewrite.rewrite(*graph, **each).graph_def)["Acos"] for each in settings] == [0, 1, 1, 0]
 
 
-@pytest.mark.slow
 def test_long_chain_of_constants_needs_no_recursion():
     def program(x):
         zero = tf.constant(0.0)
