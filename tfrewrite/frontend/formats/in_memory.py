@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 from typing import Any
 
@@ -42,13 +43,22 @@ def _is_stateful(layer: Any) -> bool:
     return bool(getattr(layer, "stateful", False)) or any(map(_is_stateful, getattr(layer, "layers", ())))
 
 
+def _tables_of(function: Any) -> list[Any]:
+    """A function holds only a table's handle, from which no reference leads back to the table."""
+    handles = {id(each) for each in function.captured_inputs if each.dtype == tf.resource}
+    if len(handles) <= len(function.variables):
+        return []
+    resources = (e for e in gc.get_objects() if issubclass(type(e), tf.saved_model.experimental.TrackableResource))
+    return [each for each in resources if not handles.isdisjoint(map(id, vars(each).values()))]
+
+
 def export(source: Any, folder: str) -> None:
     try:
         if is_keras_model(source):
             export_keras(source, folder)
         else:
             root = tf.Module()
-            root.captured = list(source.variables)
+            root.captured = [*source.variables, *_tables_of(source)]
             tf.saved_model.save(root, folder, signatures=source)
     except Exception as error:  # the user's own layers run here, and may raise anything
         raise ModelError(f"The model cannot be saved as a SavedModel: {first_line(error)}") from error
