@@ -29,6 +29,7 @@ from tfrewrite.passes.legacy import upgrade_legacy
 from tfrewrite.passes.lists.constants import expand_list_constants
 from tfrewrite.passes.lists.ragged import unwrap_ragged_rows
 from tfrewrite.passes.lists.stage import decide_lists, drop_fusion_marks, inline_calls_with_lists, lower_lists
+from tfrewrite.passes.litert.assertions import keep_assertions
 from tfrewrite.passes.litert.empty_constants import fold_empty_tensors
 from tfrewrite.passes.litert.empty_operands import guard_empty_operands
 from tfrewrite.passes.litert.padding import pad_empty_tensors
@@ -135,6 +136,7 @@ PASSES = (
     Pass(narrow_interface, when=lambda context: context.can.interface_types),
     Pass(narrow_int64, when=lambda context: not context.can.int64),
     Pass(repair, when=lambda c: _repairs(c) and (_unrolls(c) or _streams(c) or _needs_fixed_sizes(c))),
+    Pass(keep_assertions, when=lambda context: _repairs(context) and context.can.resizing_loops),
     Pass(fold_empty_tensors, when=_repairs),
     Pass(pad_empty_tensors, when=_repairs),
     Pass(guard_empty_operands, when=_repairs),
