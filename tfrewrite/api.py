@@ -20,7 +20,7 @@ from tfrewrite.frontend.formats.suffixes import Format, format_of
 from tfrewrite.report.findings import Verification
 from tfrewrite.report.public import Report
 from tfrewrite.support import scratch
-from tfrewrite.support.config.flag_fields import flags_of, parse_all
+from tfrewrite.support.config.flag_fields import parse_all, split_off
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.keywords import Keywords
 from tfrewrite.support.diagnostics import MismatchError, UnsupportedError, UsageError
@@ -117,9 +117,9 @@ def to_tflite(model: Any, config: GraphImportConfig | None = None, **options: Un
 def _plan(config: Any, keywords: Mapping[str, Any], rewrites: bool = True) -> Plan:
     if config is not None and not isinstance(config, GraphImportConfig):
         raise UsageError(f"`config` is a GraphImportConfig, not {type(config).__name__}.")
-    imports = {name: value for name, value in keywords.items() if name in flags_of(GraphImportConfig)}
+    imports, options = split_off(GraphImportConfig, keywords)
     config = replace(config or GraphImportConfig(), **parse_all(GraphImportConfig, imports, "option"))
-    return settle(config, options_from({name: keywords[name] for name in keywords if name not in imports}), rewrites)
+    return settle(config, options_from(options), rewrites)
 
 
 def _report(outcome: Outcome) -> Report:

@@ -71,7 +71,7 @@ def _advice(remedy: Remedy, is_rewritten: bool) -> str:
     effects += ["the app computes what leads up to the new inputs"] * bool(remedy.starts)
     effects += ["the app computes what follows the new outputs"] * bool(remedy.ends)
     effects += ["verifying it takes real inputs"] * remedy.needs_inputs
-    kept = "the rest of the model" if "--saved_model_signature_key" in "".join(remedy.flags) else "the whole model"
+    kept = "the rest of the model" if remedy.drops_signatures else "the whole model"
     if share := remedy.share:
         weights = f" and {share.weights * 100 // share.all_weights}% of the weights" if share.all_weights else ""
         kept = f"{share.ops:,} of {share.all_ops:,} ops{weights}"

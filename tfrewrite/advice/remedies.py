@@ -63,19 +63,19 @@ def find_remedy(plan: Plan, source: Source, blockers: Sequence[Blocker]) -> Reme
         source = replace(source, model=replace(source.model, signatures=kept))
         trial = tried(switches := {"saved_model_signature_key": ",".join(kept)}, plan)
         if trial.has_passed:
-            return Remedy(_flags(switches), needs_inputs=trial.needs_inputs)
+            return Remedy(_flags(switches), needs_inputs=trial.needs_inputs, drops_signatures=True)
         blockers = trial.failing
     while more := _switches(blockers, plan):
         trial = tried(switches | more, variant := plan.variant(**more))
         if trial.has_passed:
-            return Remedy(_flags(switches | more), needs_inputs=trial.needs_inputs)
+            return Remedy(_flags(switches | more), needs_inputs=trial.needs_inputs, drops_signatures=bool(kept))
         if not trial.failing or {(e.op, e.origin) for e in blockers} <= {(e.op, e.origin) for e in trial.failing}:
             break
         plan, blockers, switches = variant, trial.failing, switches | more
     for share, cut, settings, variant in sorted(_cuts(plan, source, blockers), key=lambda each: -each[0].part):
         if share.part >= _LEAST_SHARE and (trial := tried(switches | settings, variant)).has_passed:
             starts, ends = (tuple(value.node.origin for value in side) for side in (cut.inputs, cut.outputs))
-            return Remedy(_flags(switches | settings), starts, ends, share, trial.needs_inputs)
+            return Remedy(_flags(switches | settings), starts, ends, share, trial.needs_inputs, bool(kept))
     return None
 
 

@@ -12,7 +12,7 @@ from tfrewrite import targets
 from tfrewrite.frontend.formats.suffixes import Format
 from tfrewrite.lite import versions
 from tfrewrite.support.capabilities import Capabilities
-from tfrewrite.support.config.flag_fields import flags_of
+from tfrewrite.support.config.flag_fields import split_off
 from tfrewrite.support.config.import_config import GraphImportConfig
 from tfrewrite.support.config.options import Options
 from tfrewrite.support.config.quantization import Mode
@@ -63,7 +63,7 @@ class Plan:
 
     def variant(self, config: GraphImportConfig | None = None, **flags: Any) -> Plan:
         """The plan for a rewrite with some flags changed, which leaves no file behind."""
-        imports = {name: flags.pop(name) for name in flags_of(GraphImportConfig).keys() & flags.keys()}
+        imports, flags = split_off(GraphImportConfig, flags)
         idle: dict[str, Any] = {"dump_ir": None, "save_failing_inputs": None, "c_array": None, "benchmark": False}
         return settle(replace(config or self.config, **imports), replace(self.options, **idle | flags))
 

@@ -146,6 +146,7 @@ class Remedy:
     ends: tuple[Origin, ...] = ()
     share: Share | None = None
     needs_inputs: bool = False
+    drops_signatures: bool = False
 
 
 @dataclass(frozen=True)

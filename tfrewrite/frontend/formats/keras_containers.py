@@ -66,17 +66,20 @@ def _from_archive(path: Path, scratch: Path) -> Stored:
 
 
 def _with_plain_groups(weights: Path, scratch: Path) -> Path:
-    """A copy. On Windows, Keras 2 joined groups with backslashes, and up to 2.13 it had another name for `layers`."""
+    """On Windows, Keras 2 joined groups with backslashes, and up to 2.13 it had another name for `layers`."""
 
     def plain(name: str) -> str:
         return name.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")
 
+    names: list[str] = []
+    with h5py.File(weights, "r") as file:
+        file.visit(names.append)
+        odd = [name for name in names if plain(name) != name and isinstance(file[name], h5py.Dataset)]
+    if not odd and weights.name.endswith(".weights.h5"):
+        return weights
     with h5py.File(copy := shutil.copyfile(weights, scratch / "model.weights.h5"), "r+") as file:
-        found: list[str] = []
-        file.visit(found.append)
-        for name in found:
-            if plain(name) != name and isinstance(file[name], h5py.Dataset):
-                file.move(name, plain(name))
+        for name in odd:
+            file.move(name, plain(name))
     return Path(copy)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import tensorflow as tf
@@ -90,17 +92,11 @@ def _load_path(path: Path, config: GraphImportConfig, seconds: float) -> Model:
 
 
 def _load_archive(path: Path, config: GraphImportConfig, seconds: float) -> Model:
-    folder = scratch.folder()
-    try:
+    with _standing_in_for(path) as folder:
         inside, warning = archives.unpack(path, Path(folder.name))
         if archives.is_archive(inside) and keras_files.suffix_of(inside) is None:
             raise ModelError(f"'{path}' holds another archive. Unpack it, and name the model in it.")
         model = _load_path(inside, config, seconds)
-    except BaseException as error:
-        folder.cleanup()
-        if isinstance(error, Error):  # the temporary folder means nothing to the user
-            error.args = (str(error).replace(folder.name, str(path)),)
-        raise
     model.path, model.scratch = path.absolute(), (folder, model.scratch)
     model.warnings += (warning,) if warning else ()
     return model
@@ -138,15 +134,22 @@ def _load_file(file: Path, config: GraphImportConfig) -> Model:
 
 def _load_exported(export: Callable[[str], Any], path: Path | None, config: GraphImportConfig) -> Model:
     """`export` writes a SavedModel into the folder that it gets. It may return the other files that it has read."""
-    folder = scratch.folder()
-    try:
+    with _standing_in_for(path) as folder:
         companions = export(folder.name)
         model = _load_file(Path(folder.name, "saved_model.pb"), config)
-    except BaseException as error:
-        folder.cleanup()
-        if isinstance(error, Error) and path:  # the temporary folder means nothing to the user
-            error.args = (str(error).replace(folder.name, str(path)),)
-        raise
     model.companions = tuple(each.absolute() for each in companions or ())
     model.path, model.scratch = path and path.absolute(), (folder, model.scratch)
     return model
+
+
+@contextlib.contextmanager
+def _standing_in_for(path: Path | None) -> Iterator[TemporaryDirectory[str]]:
+    """A temporary folder that outlives the block unless that fails. Errors name `path` in its place."""
+    folder = scratch.folder()
+    try:
+        yield folder
+    except BaseException as error:
+        folder.cleanup()
+        if isinstance(error, Error) and path:
+            error.args = (str(error).replace(folder.name, str(path)),)
+        raise

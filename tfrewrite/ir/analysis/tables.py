@@ -107,13 +107,9 @@ class Tables:
                 raise UnknownTable("its table is given two values for one key")
             entries = entries | new if "Insert" in writer.op else new
         ordered = sorted(entries)
-        return Table(
-            np.array(ordered, table.attr("key_dtype").as_numpy_dtype),
-            np.array([entries[key] for key in ordered], table.attr("value_dtype").as_numpy_dtype).reshape(
-                len(ordered), *_value_shape(table)
-            ),
-            tuple(writers),
-        )
+        keys = np.array(ordered, table.attr("key_dtype").as_numpy_dtype)
+        values = np.array([entries[key] for key in ordered], table.attr("value_dtype").as_numpy_dtype)
+        return Table(keys, values.reshape(len(ordered), *_value_shape(table)), tuple(writers))
 
     def _written_by(self, writer: Node, table: Node) -> tuple[np.ndarray, np.ndarray]:
         if "TextFile" in writer.op:

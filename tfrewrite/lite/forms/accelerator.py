@@ -98,9 +98,15 @@ def _spread(e: Builder, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Along the last axis, as in a layer norm, by a product with ones. BROADCAST_TO is slow on the CPU."""
     if x.data is not None or x.dtype != "float32" or x.shape != (*shape[:-1], 1):
         return e.broadcast(x, shape, folds=True)
-    ones, options = constant(np.ones((shape[-1], 1)), "float32"), schema.FullyConnectedOptionsT()
-    rows = e.op("FULLY_CONNECTED", [e.reshape(x, [x.size, 1]), ones, None], x.like([x.size, shape[-1]]), options)
-    return e.reshape(rows, shape)
+    return _dense(e, x, np.ones((shape[-1], 1)))
+
+
+def _dense(e: Builder, x: Tensor, matrix: np.ndarray) -> Tensor:
+    """The product of the last axis with each row of the matrix."""
+    rows = e.reshape(x, [x.size // x.shape[-1], x.shape[-1]])
+    made = rows.like([rows.shape[0], len(matrix)])
+    e.op("FULLY_CONNECTED", [rows, constant(matrix, "float32"), None], made, schema.FullyConnectedOptionsT())
+    return e.reshape(made, [*x.shape[:-1], len(matrix)])
 
 
 @form(*BINARY, static=True)
@@ -142,9 +148,13 @@ def has_scalars(op: Op) -> bool:
 _WITH_DISTINCT_OPERANDS = tuple(name for name in (*BINARY, "BATCH_MATMUL", "SELECT_V2") if name not in ("ADD", "MUL"))
 
 
-@form(*_WITH_DISTINCT_OPERANDS, static=True, types=("float32", "int32"))
-def _with_a_copy(e: Builder, op: Op, *inputs: Tensor) -> Any:
-    return e.again(op, [*inputs[:-1], e.each("MUL", inputs[-1], 1)]) if reads_one_tensor_twice(op) else None
+@form(*_WITH_DISTINCT_OPERANDS)
+def _with_distinct_operands(e: Builder, op: Op, *inputs: Tensor) -> Any:
+    if not reads_one_tensor_twice(op):
+        return None
+    if op.name in ("MAXIMUM", "MINIMUM", "LOGICAL_AND", "LOGICAL_OR"):
+        return inputs[-1]
+    return None if inputs[-1].dtype == "bool" else e.again(op, [*inputs[:-1], e.each("MUL", inputs[-1], 1)])
 
 
 def reads_one_tensor_twice(op: Op) -> bool:
@@ -188,16 +198,6 @@ def _plain_sums(e: Builder, op: Op, x: Tensor, place: Tensor) -> Any:
         x = e.slice(e.concat([zeros, x], axis), axis, 0, x.shape[axis])
     x = e.op("CUMSUM", [x, constant(axis)], x.like(), schema.CumsumOptionsT())
     return e.reverse(x, axis) if op.options.reverse else x
-
-
-@form(*BINARY)
-def _with_two_operands(e: Builder, op: Op, a: Tensor, b: Tensor) -> Any:
-    """The accelerator wants two tensors."""
-    if a is not b:
-        return None
-    if op.name in ("MAXIMUM", "MINIMUM", "LOGICAL_AND", "LOGICAL_OR"):
-        return a
-    return None if a.dtype == "bool" else e.again(op, [a, e.each("MUL", a, 1)])
 
 
 @form("GATHER", static=True)
@@ -280,10 +280,7 @@ def _with_the_constant_as_weights(e: Builder, op: Op, left: Tensor, right: Tenso
         matrix, x = matrix.T if op.options.adjX else matrix, x if op.options.adjY else e.transpose(x, swap)
     else:
         matrix, x = matrix if op.options.adjY else matrix.T, e.transpose(x, swap) if op.options.adjX else x
-    rows = e.reshape(x, [x.size // x.shape[-1], x.shape[-1]])
-    made = rows.like([rows.shape[0], len(matrix)])
-    e.op("FULLY_CONNECTED", [rows, constant(matrix, "float32"), None], made, schema.FullyConnectedOptionsT())
-    made = e.reshape(made, [*x.shape[:-1], len(matrix)])
+    made = _dense(e, x, matrix)
     return e.reshape(e.transpose(made, swap) if weights is left else made, op.outputs[0].shape)
 
 

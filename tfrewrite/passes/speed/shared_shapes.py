@@ -78,15 +78,14 @@ class _Sharer:
     def run(self) -> bool:
         changed = False
         for node in self._nodes:
-            b, is_free = (
-                Builder.replacing(self._module, node),
-                node.outputs and not node.controls and not node.control_users,
-            )
-            changed |= bool(is_free) and self._share(b, node)
+            if not node.outputs or node.controls or node.control_users:
+                self._note_sources(node.outputs)
+                continue
+            changed |= self._share(b := Builder.replacing(self._module, node), node)
             self._note_sources(node.outputs)
-            if is_free and node.op == "Reshape":
+            if node.op == "Reshape":
                 changed |= self._reshape(b, node)
-            elif is_free:
+            else:
                 changed |= self._bias_before_heads(b, node) or self._on_rows(b, node)
         return changed
 

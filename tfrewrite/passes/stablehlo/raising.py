@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 import numpy as np
@@ -26,8 +25,6 @@ from tfrewrite.passes.stablehlo.interpreter import BrokenAssertion, Interpreter,
 from tfrewrite.passes.stablehlo.modules import CalledModule, failure, read_module
 from tfrewrite.support.diagnostics import Declined
 from tfrewrite.support.shapes import format_shape
-
-_parse = functools.lru_cache(maxsize=2)(vhlo.parse)
 
 
 def raise_all(module: Module, context: Context, keeps_demands: bool) -> bool:
@@ -59,7 +56,7 @@ def _raise(module: Module, node: Node, tracing: tracer.Tracer, context: Context,
         if not compatible(value.shape, arg.shape):
             shapes = map(format_shape, (value.shape, arg.shape))
             raise BrokenAssertion("operand {} is {}, and it takes {}".format(index, *shapes))
-    program = _parse(called.artifact)
+    program = vhlo.parse(called.artifact)
 
     def xla_module(*operands: Tensor) -> list[Tensor]:
         run = Interpreter(program, context.options.enable_dynamic_update_slice, context.can.floats)
@@ -118,14 +115,14 @@ def _reason(node: Node, declined: Declined) -> str:
     if not isinstance(declined, Unraisable):
         return str(declined)
     artifact = read_module(node).artifact
-    source = vhlo.source_of(artifact, list(_parse(artifact).walk()).index(declined.op))
+    source = vhlo.source_of(artifact, list(vhlo.parse(artifact).walk()).index(declined.op))
     return f"its {declined.op.title}{f' (from {source})' if source else ''} cannot be raised: {declined}"
 
 
 def _bypass(module: Module, node: Node) -> bool:
     """Keras hands every variable through the module, and the converter stops at the uint32 seed of a Dropout."""
     try:
-        main = _parse(read_module(node).artifact).functions["main"]
+        main = vhlo.parse(read_module(node).artifact).functions["main"]
     except Declined:
         return False
     slots, results = ([each for each in side if not each.is_token] for side in (main.args, main.results))

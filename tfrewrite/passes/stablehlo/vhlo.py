@@ -91,6 +91,7 @@ class Program:
         return (op for function in self.functions.values() for op in function.walk())
 
 
+@functools.lru_cache(maxsize=2)
 def parse(artifact: bytes, with_locations: bool = False) -> Program:
     """Calls are inlined. Raises Declined."""
     try:

@@ -45,6 +45,12 @@ def flags_of(kind: Any) -> dict[str, Flag]:
     return {each.name: each.metadata["flag"] for each in fields(kind) if "flag" in each.metadata}
 
 
+def split_off(kind: Any, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What is given for the flags of `kind`, and the rest."""
+    own = {name: given[name] for name in flags_of(kind) if name in given}
+    return own, {name: value for name, value in given.items() if name not in own}
+
+
 def parse_all(kind: Any, given: Mapping[str, Any], noun: str) -> dict[str, Any]:
     """The values for a dataclass of flags. None stands for a flag's default."""
     declared = flags_of(kind)

@@ -132,9 +132,8 @@ def _collects_rows(loop: Op, slot: int) -> bool:
     arg, result = body.args[slot], body.results[slot]
     if not result.maker or result.maker.name != "dynamic_update_slice" or result.maker.operands[0] is not arg:
         return False
-    return (arg.uses, result.uses, condition.args[slot].uses) == (1, 1, 0) and (result.maker.operands[1].shape or ())[
-        :1
-    ] == (1,)
+    is_one_row = (result.maker.operands[1].shape or ())[:1] == (1,)
+    return is_one_row and (arg.uses, result.uses, condition.args[slot].uses) == (1, 1, 0)
 
 
 def _counts_up(run: Interpreter, body: Region, slot: int) -> bool:

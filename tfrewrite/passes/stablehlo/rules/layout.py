@@ -43,9 +43,8 @@ def _constant(run: Interpreter, op: Op) -> Array:
 
 @rule("@AllocateBuffer")
 def _uninitialised(run: Interpreter, op: Op, *shape: Array) -> Array:
-    return Array.constant(run.sizes, np.zeros((), op.results[0].dtype.as_numpy_dtype)).placed(
-        (), _result_dims(op, shape)
-    )
+    zero = np.zeros((), op.results[0].dtype.as_numpy_dtype)
+    return Array.constant(run.sizes, zero).placed((), _result_dims(op, shape))
 
 
 @rule("get_dimension_size")
