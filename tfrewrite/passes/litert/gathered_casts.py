@@ -39,6 +39,20 @@ def keep_cast_before_gather(b: RepairBuilder, node: Node, params: Value, *_: Val
 
 @RULES.add(
     "Cast",
+    action="cast the table before its rows are gathered",
+    when="It casts rows of a constant float64 table, such as positions that NumPy computed.",
+    only_if=lambda node: node.inputs[0].dtype == tf.float64 and node.outputs[0].dtype == tf.float32,
+)
+def cast_gathered_table(b: RepairBuilder, node: Node, rows: Value) -> Value | None:
+    gather = rows.source().node
+    if gather.op != "GatherV2" or not b.folding.likely.includes(gather.inputs[0]):
+        return None
+    table, indices, axis = gather.inputs
+    return b.op("GatherV2", b.cast(table, tf.float32), indices, axis, batch_dims=gather.attr("batch_dims"))
+
+
+@RULES.add(
+    "Cast",
     action="stayed behind its broadcast",
     when="It casts a broadcast to a type that `BroadcastTo` lacks: the converter swaps the two.",
     stage=Stage.LAST,

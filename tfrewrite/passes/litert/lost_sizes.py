@@ -1,5 +1,5 @@
 """The converter forgets static sizes behind an op whose sizes are computed at run time, as in `tf.repeat`, or a Pad to
-a multiple. Some ops then have no builtin.
+a multiple, and behind a branch. Some ops then have no builtin.
 """
 
 from __future__ import annotations
@@ -44,7 +44,9 @@ def forgotten_before(b: RepairBuilder, start: Value, ends: tuple[str, ...] = ())
             continue
         seen.add(value)
         node, owner = value.node, value.body.owner
-        if node.bodies or (node is value.body.entry and owner):
+        if calls.first_operand(node) and value.declared != value.shape:  # it looks no further than the stated shape
+            yield from [value] * (not _is_restated(b, value))
+        elif node.bodies or (node is value.body.entry and owner):
             site = node if node.bodies else owner
             pending += (source for source, target in calls.flows(site) if target is value)  # type: ignore[arg-type]
         elif _forgets(b, value):
@@ -55,11 +57,15 @@ def forgotten_before(b: RepairBuilder, start: Value, ends: tuple[str, ...] = ())
 
 def _forgets(b: RepairBuilder, value: Value) -> bool:
     node = value.node
-    if len(value.users) == 1 and _states_sizes(b, next(iter(value.users))):
+    if _is_restated(b, value):
         return False
     if node.op in _FORGETTING:
         return not _states_sizes(b, node)
     return bool(node.inputs and node.inferred) and static(node.inferred[1][value.index].dims) != value.shape  # type: ignore[index]
+
+
+def _is_restated(b: RepairBuilder, value: Value) -> bool:
+    return len(value.users) == 1 and _states_sizes(b, next(iter(value.users)))
 
 
 def _states_sizes(b: RepairBuilder, node: Node) -> bool:

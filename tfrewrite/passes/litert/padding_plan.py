@@ -149,7 +149,15 @@ class _Planner:
             self._note(results[0][axis], (window, operands[0][axis]))
         if not all(self._follows(dim) for each in results for dim in each):
             return False
+        if node.op == "Slice" and not all(map(self._has_room, operands[0], asked, results[0])):
+            return False
         given = frozenset().union(*map(self.plan.sources_of, [*operands, tuple(asked)]))
         if node.op in REFUSING:
             return bool(given or self.plan.sources_of(results[0]))
         return bool(given) and all(self.plan.sources_of(each) == given for each in results)
+
+    def _has_room(self, length: Formula, begin: Formula, size: Formula) -> bool:
+        """Whether a slice's padded size fits its axis. That need not grow with it, as with a Pad before the slice."""
+        if self.plan.sources_of((size,)) <= self.plan.sources_of((length,)):
+            return True
+        return size in self.plan.origins and self._sizes.least(length - begin) >= 1

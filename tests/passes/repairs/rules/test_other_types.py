@@ -118,6 +118,17 @@ def test_cast_stays_before_gather(dtype):
     assert_repairs("GatherV2", lambda x: tf.gather(tf.cast(x, tf.float32), [2, 0]), feed, shapes={"x": [3, 2]})
 
 
+def test_rows_of_a_float64_table_are_cast_before_they_are_gathered():
+    table = np.sin(np.arange(400.0)).reshape(100, 4)
+    feeds = [{"ids": np.array(ids, np.int32)} for ids in ([[3, 99], [0, 3]], [[]])]
+    assert_repairs("Cast", lambda ids: tf.cast(tf.gather(table, ids), tf.float32), *feeds)
+
+
+def test_einsum_takes_the_rank_from_its_equation():
+    feeds = {"x": floats(2, 3, 4)}, {"x": floats(1, 5, 4)}
+    assert_repairs("Einsum", lambda x: tf.einsum("btd,bsd->bts", x, x), *feeds, shapes={"x": None})
+
+
 @pytest.mark.parametrize("shape", [[None, None], None])
 def test_guards_take_empty_operands_and_unknown_ranks(shape):
     def program(x):

@@ -32,6 +32,15 @@ def _needs_repair(node: Node) -> bool:
     return not is_plain or any(not s or len(s) > _MAX_PRODUCT_RANK or None in s[1:] for s in shapes)
 
 
+def _with_rank(x: Tensor, term: str) -> Tensor:
+    """A term without an ellipsis says what the rank is."""
+    if x.shape.rank is not None:
+        return x
+    if "..." in term:
+        raise Declined("the rank of its input is unknown")
+    return tf.reshape(x, tf.reshape(tf.shape(x), [len(term)]))
+
+
 def _arranged(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
     return x if labels == wanted else tf.transpose(x, [labels.index(label) for label in wanted])
 
@@ -62,9 +71,8 @@ def _as_matrices(x: Tensor, labels: Labels, batch: Labels, rows: Labels, columns
     only_if=_needs_repair,
 )
 def einsum(operands: list[Tensor], *, equation: str) -> Tensor:
-    if any(x.shape.rank is None for x in operands):
-        raise Declined("the rank of its input is unknown")
     terms, _, result = equation.partition("->")
+    operands = [_with_rank(x, term) for term, x in zip(terms.split(","), operands, strict=True)]
     given = [einsum_labels(term, x.shape.rank) for term, x in zip(terms.split(","), operands, strict=True)]
     spread = max(sum(isinstance(label, int) for label in labels) for labels in given)
     wanted = einsum_labels(result, len(result.replace("...", "")) + spread)
