@@ -25,6 +25,15 @@ def test_a_tied_table_in_a_loop_is_stored_once(mode, share):
     assert LiteRunner(content)(**IDS)["Identity"].argmax(-1).ravel().tolist() == IDS["ids"].tolist()
 
 
+def test_an_empty_batch_is_not_held_against_the_quantized_file():
+    model = trace(
+        lambda x: tf.nn.conv2d(x, normal(4, 4, 3, 32), 4, "VALID"), {"x": floats(2, 8, 8, 3)}, {"x": [None, 8, 8, 3]}
+    )
+    result = tfrewrite.rewrite(*model, quantize="int4")
+    assert result.report.ok and all(len(feed.arrays["x"]) for feed in result._verification.examples)
+    assert result._verification.runs > len(result._verification.examples)
+
+
 @pytest.mark.slow
 def test_the_op_to_keep_is_found_and_keeping_it_passes():
     spiky = normal(64, 64)

@@ -112,6 +112,7 @@ PASSES = (
     Pass(presize_lists, when=_needs_fixed_sizes),
     Pass(stream, when=_streams, needs_facts=False),
     Pass(fold_sizes, when=lambda context: _unrolls(context) or not context.can.dynamic_shapes),
+    Pass(fold_constant_branches, when=_unrolls, keeps_facts=True),
     Pass(decide_lists, keeps_facts=True),
     Pass(settle_batches, when=_optimizes),
     Pass(grow_caches, when=_optimizes),

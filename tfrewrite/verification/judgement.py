@@ -116,20 +116,12 @@ class _Judge:
         """The result may fail on a picture that is too small, and on an empty batch, which no guard covers."""
         kept = {}
         for run, answer in enumerate(answers):
-            if not (isinstance(answer, Rejection) and not answer.is_at_loading and self._is_below_limit(run)):
+            is_refusal = isinstance(answer, Rejection) and not answer.is_at_loading
+            if not (is_refusal and self._reference.is_below_limit(self._feeds[run])):
                 kept[run] = answer
             elif self._reference.character.has_state:
                 break
         return kept
-
-    def _is_below_limit(self, run: int) -> bool:
-        feed = self._feeds[run]
-        return any(
-            size < least
-            for name, limit in self._reference.limits.get(feed.signature, {}).items()
-            if name in feed.arrays
-            for size, least in zip(feed.arrays[name].shape, limit.shape)
-        )
 
     def _compare(self, run: int, answer: Answer) -> Iterator[Compared]:
         if isinstance(answer, Rejection):
@@ -144,7 +136,7 @@ class _Judge:
     def _difference(self, run: int, name: str, got: np.ndarray) -> Difference:
         feed, wanted = self._feeds[run], self._reference.answers[run][name]
         key = (feed.signature, name)
-        if not got.size and not wanted.size and self._is_below_limit(run):
+        if not got.size and not wanted.size and self._reference.is_below_limit(self._feeds[run]):
             return Difference()
         if feed.is_extreme and key in self._reference.character.ranked_outputs and wanted.any():
             return Difference()  # which of several scores of 1.0 wins is a matter of the last bit

@@ -71,6 +71,15 @@ class Reference:
             return self
         return replace(self, feeds=[feed for feed, _ in kept], answers=[answer for _, answer in kept])
 
+    def is_below_limit(self, feed: Feed) -> bool:
+        """Whether it is an empty batch, or a picture that is too small."""
+        return any(
+            size < least
+            for name, limit in self.limits.get(feed.signature, {}).items()
+            if name in feed.arrays
+            for size, least in zip(feed.arrays[name].shape, limit.shape)
+        )
+
     def nudged(self, runs: Collection[int]) -> dict[int, list[Answer]]:
         """The answers to these feeds, each moved several times by as much as a few roundings would move it."""
         chosen = range(max(runs) + 1) if self.character.has_state else sorted(runs)

@@ -127,6 +127,7 @@ def hold_against(reference: Reference, runners: Sequence[Runner], options: Optio
     silent = _silent_outputs(reference, {key for each in judgements.values() for key in each.noise})
     random = sorted({key for each in judgements.values() for key in each.random})
     warnings = [*reference.warnings, *(text for each in judgements.values() for text in each.warnings)]
+    usual = (feed for feed in reference.feeds if not feed.is_extreme and not reference.is_below_limit(feed))
     verification = Verification(
         runs=len(reference.feeds),
         runtimes=tuple(runtime for runtime, each in judgements.items() if each.has_finished),
@@ -139,7 +140,7 @@ def hold_against(reference: Reference, runners: Sequence[Runner], options: Optio
         does_result_run=all(
             each.has_finished for each, runner in zip(judgements.values(), runners) if not runner.is_second
         ),
-        examples=tuple(dict.fromkeys(feed for feed in reference.feeds if not feed.is_extreme)),
+        examples=tuple(dict.fromkeys(usual)),
     )
     runtime, last = list(judgements.items())[-1]
     if last.faults:

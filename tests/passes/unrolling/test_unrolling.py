@@ -103,3 +103,12 @@ def test_limit_ends_a_loop_without_end(step, monkeypatch):
     monkeypatch.setattr(unroller, "MAX_OPS", 50)
     with pytest.raises(tfrewrite.ModelError, match="limit of 50 ops"):
         tfrewrite.rewrite(*trace(program, {"x": np.float32(1)}), unroll=True)
+
+
+def test_branch_on_float_arithmetic_of_fixed_sizes_is_decided():
+    def program(x):
+        side = tf.cast(tf.math.ceil(tf.shape(x)[1] / 2) * 2, tf.int32)
+        return tf.cond(side != tf.shape(x)[1], lambda: tf.image.resize(x, [side, side]), lambda: x) * 2
+
+    for size in (3, 4):
+        assert_unrolls(program, {"x": normal(1, size, size, 2)})
