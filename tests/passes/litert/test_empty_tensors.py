@@ -37,6 +37,7 @@ STEPS = {
     "rest": lambda x: x[:, 1:],
     "cumsum": lambda x: tf.cumsum(x, 1),
     "pad": lambda x: tf.pad(x, [[0, 0], [1, 0], [0, 0]]),
+    "rows": lambda x: tf.reshape(tf.reshape(attend(x), [-1, 4]) @ W, [-1, tf.shape(x)[1], 4]),
     "delay": lambda x: attend(tf.slice(tf.pad(x, [[0, 0], [2, 0], [0, 0]]), [0, 2, 0], tf.shape(x))),
 }
 ENDS = {

@@ -136,7 +136,10 @@ class SizeRules:
             return [*_broadcast([dims[:-2], other[:-2]]), dims[-1 if swaps[0] else -2], other[-2 if swaps[1] else -1]]
         if op == "Reshape":
             sizes = self.items[inputs[1]]
-            rest = formulas.exact_quotient(_product(dims), _product([each for each in sizes if each != of(-1)]))
+            stated = [each for each in sizes if each != of(-1)]
+            # Beside a 0, TensorFlow leaves out the operand's empty axes: [batch * 0, 4] as [-1, 0, 4] is [1, 0, 4].
+            is_exact = all(each in dims or self._least(each) > 0 for each in stated)
+            rest = formulas.exact_quotient(_product(dims), _product(stated)) if is_exact else None
             return [rest if each == of(-1) else self._if_natural(each) for each in sizes]
         if op == "Slice":
             spots = zip(dims, self.items[inputs[1]], self.items[inputs[2]])
