@@ -125,6 +125,7 @@ def custom_codes(path):
 
 
 @pytest.mark.parametrize("name", [*LINES, "saved_model"])
+@pytest.mark.slow
 def test_both_commands_make_the_same_model(lines, name, tmp_path):
     (line, stock), ours = lines[name], tmp_path / "model.bin"
     outcome = run_cli(*line, f"--output_file={ours}")

@@ -218,6 +218,7 @@ def test_file_over_2_gib_is_refused_unread(tmp_path):
 
 @settings(max_examples=80, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(original=st.sampled_from([BINARY, TEXT.encode()]), random=st.randoms(use_true_random=True))
+@pytest.mark.slow
 def test_mutated_file_never_shows_a_bug(tmp_path, original, random):
     data = bytearray(original)
     for _ in range(random.randint(1, 3)):

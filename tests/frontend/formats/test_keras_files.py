@@ -55,6 +55,7 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_what_only_training_needs_never_stops_a_load(tmp_path):
     model = sequence_model(keras, keras.layers.GRU(4, kernel_regularizer="l2"))
     model.compile("adam", lambda a, b: a - b)
@@ -104,6 +105,7 @@ def test_keras_1_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(("package", "name"), [(keras, "m.keras"), (tf_keras, "m.h5"), (tf_keras, "m.keras")])
+@pytest.mark.slow
 def test_the_users_own_layers(tmp_path, package, name):
     (source := tmp_path / "my_layers.py").write_text(LAYERS)
     exec(LAYERS[LAYERS.index("class") :], own := {"Layer": package.layers.Layer, "__name__": "my_layers"})

@@ -68,6 +68,7 @@ def test_call_is_taken_for_inference(tmp_path):
     assert_gives(tfrewrite.to_tflite(save_callable(tmp_path, tf.TensorSpec([None, 3]))), X @ W)
 
 
+@pytest.mark.slow
 def test_several_forms_of_call_are_listed(tmp_path):
     model = save_callable(tmp_path, tf.TensorSpec([None, 3]), tf.TensorSpec([2, 2, 3]))
     outcome = run_cli(model)

@@ -88,6 +88,7 @@ def test_in_tensorflow(block, add_shapes):
     assert_upgrades(program_of(block), *FEEDS, add_shapes=add_shapes, litert=False)
 
 
+@pytest.mark.slow
 def test_every_statement_in_litert():
     inner = [("if sign", [("append",), ("last",)], [("twice", [("row",), ("append",)])]), ("shift",)]
     assert_upgrades(program_of([("n times", inner), ("if n", [("map", inner)], [("swap",)]), ("total",)]), *FEEDS)

@@ -31,6 +31,7 @@ def ragged(x):
 
 
 @pytest.mark.parametrize("forward", [rnn, branch, branch_in_loop, loop_in_branch, loop_in_loop, ragged])
+@pytest.mark.slow
 def test_gradient_converts(forward):
     def program(x):
         with tf.GradientTape() as tape:

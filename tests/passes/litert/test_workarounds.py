@@ -111,6 +111,7 @@ def test_python_reads_an_empty_stack_after_a_full_one(tmp_path):
     assert [runner(x=np.ones((rows, 3), "float32"))["y"].shape for rows in (3, 0, 2)] == [(3, 3), (0, 3), (2, 3)]
 
 
+@pytest.mark.slow
 def test_padded_suppression_converts_from_a_graph_def():
     def program(boxes, scores):
         return tf.image.non_max_suppression_padded(boxes, scores, 24, pad_to_max_output_size=True)[0]

@@ -113,6 +113,7 @@ def recurrence(x, ages, step=1, grow=False):
     return L.stack(tf.while_loop(lambda i, _: i < count - trail if step > 0 else i >= trail, body, start)[1])
 
 
+@pytest.mark.slow
 def test_near_rows_are_carried():
     def program(x):
         kinds = [((1, 2),), ((3,), -1), ((-1, 0, 2),), ((1, 2), 1, True)]
@@ -180,6 +181,7 @@ def test_cell_that_looks_across_the_batch_keeps_its_batches(cell):
     assert lowered(lambda x, state: with_state(x, state, cell), batches((1, 3, 1), (2, 2, 2)), OPEN_BATCHES)["Prod"]
 
 
+@pytest.mark.slow
 def test_only_loops_that_count_alike_and_stand_apart_are_merged():
     def scan(x, count, scale):
         def step(i, held):

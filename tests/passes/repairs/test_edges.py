@@ -121,6 +121,7 @@ def fault(answer, wanted):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_rules_hold_at_the_edges(family):
     programs, feeds = FAMILIES[family]
     graph_def, config = trace(lambda x, y: [program(x, y) for program in programs.values()], feeds[0])

@@ -188,6 +188,7 @@ MAKERS = [
 
 
 @pytest.mark.parametrize("maker", MAKERS, ids=lambda maker: maker.__name__)
+@pytest.mark.slow
 def test_answers_as_xla(maker):
     rng, feed, args, lines, shapes = np.random.default_rng(SEED), {}, [], [], []
     for number in range(COUNT):

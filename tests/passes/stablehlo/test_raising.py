@@ -46,6 +46,7 @@ def test_pinned_sizes(group):
     assert_raised(group, [3, 4, 6], (3, 4, 6), litert=False)
 
 
+@pytest.mark.slow
 def test_what_jax_spells_out_is_one_op_again():
     assert assert_raised("attention", [None, None, 3], (2, 5, 3), (1, 1, 3))["Softmax"] == 1
     assert assert_raised("step", [None, 3], (4, 3))["Cumsum"] == 1

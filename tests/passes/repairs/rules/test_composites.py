@@ -17,6 +17,7 @@ def test_by_definition():
 
 
 @pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.slow
 def test_cumulative_product(axis):
     def program(x):
         return [

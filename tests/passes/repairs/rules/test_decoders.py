@@ -42,6 +42,7 @@ def test_beam_search_prunes_as_tensorflow_does(width, paths, merges):
     assert_matches("CTCBeamSearchDecoder", program, feeds, bad)
 
 
+@pytest.mark.slow
 def test_edit_distance():
     def program(**inputs):
         return [raw("EditDistance", *parts(inputs), *parts(inputs, "b"), normalize=each) for each in (False, True)]

@@ -91,6 +91,7 @@ def test_masking_a_spectrogram(frame, step, length):
     assert_repairs("IRFFT", program, {"x": floats(2, 70)}, {"x": floats(1, 33)})
 
 
+@pytest.mark.slow
 def test_cosine_transform():
     def program(x):
         return tf.signal.mfccs_from_log_mel_spectrograms(x), tf.signal.idct(x, norm="ortho")
@@ -116,6 +117,7 @@ def test_lengths_that_are_known_only_at_run_time():
     assert_repairs("RFFT IRFFT IFFT FFT2D", program, *feeds)
 
 
+@pytest.mark.slow
 def test_inverse_stft_of_one_signal():
     def program(x):
         return tf.signal.inverse_stft(tf.signal.stft(x, 20, 8, 20), 20, 8, 20)

@@ -22,6 +22,7 @@ def test_broadcast_axes():
     assert_repairs("BroadcastGradientArgs", program, *({"x": ints(x), "y": ints(y)} for x, y in pairs))
 
 
+@pytest.mark.slow
 def test_gradients_with_unknown_shapes():
     def function(x, y):
         joined = tf.concat([x * y, x / (2 + y * y), x + 1], -1)

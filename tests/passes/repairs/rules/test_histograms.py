@@ -36,6 +36,7 @@ def test_bincounts():
     assert_matches(ops, program, FEEDS, [{"x": FEEDS[0]["x"] - 3}], pinned=FEEDS[:1])
 
 
+@pytest.mark.slow
 def test_counts_as_sparse_tensors():
     def program(x, w, **_):
         return [
@@ -52,6 +53,7 @@ def test_counts_as_sparse_tensors():
     assert_matches(ops, program, [feed for feed in FEEDS if feed["x"].size])
 
 
+@pytest.mark.slow
 def test_histograms_agree_at_the_edges_of_bins():
     def program(x, limits, bins):
         whole = tf.cast(tf.clip_by_value(x * 10, -99, 99), tf.int32)

@@ -34,6 +34,7 @@ def test_systems(size):
     assert any("While" in op for op in ops_in(result.graph_def)) == (size is None)
 
 
+@pytest.mark.slow
 def test_batches_of_any_rank():
     def program(m, right):
         return la.inv(m[0, 0]), la.det(m[0, 0]), la.det(m), la.triangular_solve(m + 5 * tf.eye(2), right, lower=False)

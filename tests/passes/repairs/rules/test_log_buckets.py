@@ -38,6 +38,7 @@ def test_zero_and_negative_integers_keep_infinity_and_nan():
 @given(
     st.floats(-20, 20).filter(lambda scale: abs(scale) > 0.1), st.integers(0, 40), st.sampled_from([tf.floor, tf.round])
 )
+@pytest.mark.slow
 def test_any_scale_and_shift(scale, shift, rounding):
     def program(n):
         bucket = rounding(3 - scale * tf.math.log1p(tf.cast(n, tf.float64) + shift))

@@ -49,6 +49,7 @@ def test_gather_and_to_sparse():
     assert_matches("RaggedGather RaggedTensorToSparse", program, FEEDS, bad)
 
 
+@pytest.mark.slow
 def test_ranges():
     def program(starts, limits, deltas, ends):
         wide = [tf.cast(each, tf.int64) * 2**35 for each in (starts, limits, deltas)]

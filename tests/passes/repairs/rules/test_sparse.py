@@ -24,6 +24,7 @@ VAST = {
 }
 
 
+@pytest.mark.slow
 def test_moving_entries():
     def program(**inputs):
         a, b = parts(inputs), parts(inputs, "b")
@@ -42,6 +43,7 @@ def test_moving_entries():
     assert_matches(ops, program, [*feeds, feeds[0] | VAST], bad)
 
 
+@pytest.mark.slow
 def test_filling_empty_rows():
     def program(**inputs):
         indices, values, shape = parts(inputs)

@@ -30,6 +30,7 @@ def test_bessel_functions():
     assert_repairs(" ".join(ops), program, *({"x": x} for x in feeds))
 
 
+@pytest.mark.slow
 def test_integrals():
     special = tf.math.special
     functions = special.dawsn, special.fresnel_sin, special.fresnel_cos, special.expint
